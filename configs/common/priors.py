@@ -1,0 +1,37 @@
+"""The priors as `--with` adds them, each under the key where it goes."""
+
+from detectron2.config import LazyCall as L
+from detectron2.data import transforms as T
+
+from priorseg.checkpoint import load_model
+from priorseg.priors import GADA, GLRDN, SGFEM, RandomShift, SODet
+
+# dataloader.train.mapper.shift
+gada = L(GADA)(prob=0.5, jitter=8, strides=[8, 16, 32, 64, 128], size_limits=[64, 128, 256, 512])
+random_shift = L(RandomShift)(prob=0.5, limit=8)
+random_crop = L(T.RandomApply)(
+    tfm_or_aug=L(T.RandomCrop)(crop_type="relative_range", crop_size=[0.8, 0.8]), prob=0.5
+)
+
+# model.sgfem
+sgfem = L(SGFEM)(
+    in_channels="${..head.channels}",
+    num_classes="${..head.num_classes}",
+    outputs=dict(classifier="${..num_classes}", centerness=1, box=0),
+    depth=1,
+    norm_groups="${..head.norm_groups}",
+    aux_weight=1.0,
+)
+
+# model.glrdn
+glrdn = L(GLRDN)(kind="l2", weight=10.0, start_fraction=2 / 36, max_iter="${train.max_iter}")
+
+# model, with the host as its `second`
+sodet = L(SODet)(
+    first=L(load_model)(path=None),  # None: priorseg's trainer trains step 1 first
+    second=None,
+    fusion="b",
+    binary=False,
+    min_score=0.4,
+    swap_channels=False,
+)

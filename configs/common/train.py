@@ -1,0 +1,24 @@
+"""The trainer's settings, under Detectron2's keys."""
+
+from priorseg.runtime import default_device
+
+train = dict(
+    output_dir="./output",
+    init_checkpoint="",
+    device=default_device(),
+    seed=0,
+    epochs=None,  # None: fitted to the size of the data
+    precision="auto",
+    accumulation=1,
+    clip_norm=35.0,
+    cache_maps=True,  # SODet's; False computes them at every step
+    log_period=20,
+    ddp=dict(broadcast_buffers=False, find_unused_parameters=False, fp16_compression=False),
+    # priorseg's trainer works these four out, unless you set them...
+    max_iter="${.unfitted.max_iter}",
+    eval_period="${.unfitted.period}",
+    checkpointer=dict(period="${..unfitted.period}", max_to_keep=2),
+    amp=dict(enabled="${..unfitted.amp}"),
+    # ...and Detectron2's own script takes these values.
+    unfitted=dict(max_iter=90000, period=5000, amp=False),
+)

@@ -1,0 +1,4 @@
+from priorseg.cli import main
+
+if __name__ == "__main__":
+    main()

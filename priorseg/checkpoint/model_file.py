@@ -1,0 +1,77 @@
+"""The model file: a Detectron2 checkpoint with a card that says how to build and feed the model."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from priorseg.checkpoint.storage import State, read_checkpoint
+from priorseg.checkpoint.trusted import build
+from priorseg.checkpoint.weights import load_exactly
+from priorseg.errors import UserError
+from priorseg.files import StrPath, replaced_atomically
+from priorseg.plain import to_plain
+
+FORMAT_VERSION = 1
+CARD_KEY = "priorseg"
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    architecture: dict[str, Any]  # the config's `model`, as plain values
+    classes: list[str]
+    category_ids: list[int]
+    preprocessing: dict[str, Any]  # the test mapper's "image_format" and "augmentations"
+    scores: dict[str, Any] = field(default_factory=dict)  # on validation data, where known
+
+    @classmethod
+    def of_checkpoint(cls, content: dict[str, Any], path: StrPath) -> "ModelCard":
+        if not isinstance(content.get(CARD_KEY), dict):
+            raise UserError(
+                f"{path} holds weights, but not what model they are for. "
+                "Make a model file of it with `priorseg convert`."
+            )
+        fields = dict(content[CARD_KEY])
+        version = fields.pop("format_version", None)
+        if version != FORMAT_VERSION:
+            raise UserError(
+                f"{path} has format version {version}, and this priorseg reads version "
+                f"{FORMAT_VERSION}. Upgrade priorseg."
+            )
+        try:
+            return cls(**fields)
+        except TypeError as error:
+            raise UserError(f"{path} is damaged: {error}") from error
+
+
+def write_model(path: StrPath, state: State, card: ModelCard, **extras: Any) -> None:
+    """`extras`, such as the trainer's state, are stored beside the weights."""
+    weights = {name: value.detach().cpu().contiguous() for name, value in state.items()}
+    description = {"format_version": FORMAT_VERSION, **asdict(card)}
+    # One numpy scalar or config object would make the file unreadable with weights_only=True.
+    content = {"model": weights, **to_plain({CARD_KEY: description, **extras})}
+    with replaced_atomically(path) as scratch:
+        torch.save(content, scratch)
+
+
+def read_model(path: StrPath, trust: Sequence[type] = ()) -> tuple[nn.Module, ModelCard]:
+    """The model of a model file or a run folder: on the CPU, in eval mode."""
+    content = read_checkpoint(path)
+    card = ModelCard.of_checkpoint(content, path)
+    try:
+        # Building draws weights that are then replaced; the caller's random numbers stay put.
+        with torch.random.fork_rng(devices=[]):
+            model = build(card.architecture, trust)
+    except (TypeError, AttributeError, AssertionError) as error:
+        raise UserError(f"The model that {path} describes cannot be built: {error}") from error
+    load_exactly(model, content["model"], path)
+    return model.eval(), card
+
+
+def load_model(path: str | None) -> nn.Module:
+    """`read_model` for configs, where it gives SODet its first network."""
+    if path is None:
+        raise UserError("Set model.first.path to step 1's run folder or model file.")
+    return read_model(path)[0]

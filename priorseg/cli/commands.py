@@ -1,0 +1,211 @@
+"""Each command imports what it needs when it runs, so that --help is instant."""
+
+import json
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from priorseg import MISSING_DETECTRON2
+from priorseg.console import reporting_mistakes
+from priorseg.errors import UserError
+from priorseg.files import write_json
+
+app = typer.Typer(
+    help="Detection and instance segmentation with priors, on Detectron2.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Model = Annotated[str, Argument(help="A run folder or a model file.")]
+Overrides = Annotated[
+    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Changes to the config.")
+]
+Data = Annotated[str, Option(help="A COCO json, or a data set's folder.")]
+Images = Annotated[str | None, Option(help="The images' folder, if it is not below the json's.")]
+Priors = Annotated[
+    str, Option("--with", help="Any of gada,sgfem,glrdn,sodet; or random_shift, random_crop.")
+]
+Size = Annotated[
+    int | None, Option(min=32, help="The short side; the long side is at most 5/3 of it.")
+]
+Device = Annotated[
+    str | None, Option(help="cpu, cuda, cuda:1, ...  [default: a GPU if there is one]")
+]
+Precision = Annotated[str, Option(help="auto, float32, bfloat16 or float16.")]
+JsonFile = Annotated[Path | None, Option("--json", help="Also write the result to this file.")]
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    with reporting_mistakes():
+        app(args, prog_name="priorseg")
+
+
+@app.callback()
+def _require_detectron2() -> None:
+    if find_spec("detectron2") is None:
+        raise UserError(MISSING_DETECTRON2)
+
+
+@app.command()
+def quickstart(
+    out: Annotated[Path, Option(help="Where everything goes.")] = Path("runs/quickstart"),
+    device: Device = None,
+    precision: Precision = "auto",
+) -> None:
+    """Train, score and draw on generated scenes."""
+    from priorseg.evaluation import format_scores
+    from priorseg.workflows.quickstart import quickstart
+
+    print(format_scores(quickstart(out, device, precision)))
+
+
+@app.command()
+def train(
+    config: Annotated[str, Argument(help="A shipped config's name, or a LazyConfig file.")],
+    out: Annotated[Path, Option(help="The run folder.")],
+    overrides: Overrides = None,
+    data: Annotated[str | None, Option(help="A COCO json, or a data set's folder.")] = None,
+    val: Annotated[str | None, Option(help="Validation data, if DATA has none.")] = None,
+    images: Images = None,
+    priors: Priors = "",
+    epochs: Annotated[float | None, Option(help="Passes over the training data.")] = None,
+    batch: Annotated[int | None, Option(min=1, help="Images a step.")] = None,
+    size: Size = None,
+    init: Annotated[str | None, Option(help="A model, or ImageNet weights, to start from.")] = None,
+    seed: Annotated[int | None, Option(min=0, max=2**31)] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
+    device: Device = None,
+    precision: Annotated[str | None, Option(help="auto, float32, bfloat16 or float16.")] = None,
+) -> None:
+    """Train a model on your data."""
+    from omegaconf import OmegaConf
+
+    from priorseg import engine
+    from priorseg.config import add_priors, apply_overrides, editing, get_config
+    from priorseg.evaluation import format_scores
+    from priorseg.plain import literal
+
+    cfg = get_config(config)
+    add_priors(cfg, _split(priors))
+    if data is not None:
+        editing.set_data(cfg, data, val, images)
+    elif val or images:
+        raise UserError("--val and --images go with --data.")
+    if size is not None:
+        editing.set_size(cfg, size)
+    if epochs is not None:
+        editing.set_epochs(cfg, epochs)
+    if init and Path(init).exists():
+        init = str(Path(init).absolute())
+    flags = {
+        "train.output_dir": literal(out),
+        "train.init_checkpoint": init and literal(init),
+        "train.seed": seed,
+        "train.device": device,
+        "train.precision": precision,
+        "dataloader.train.total_batch_size": batch,
+    }
+    for key, value in flags.items():
+        if value is not None:
+            OmegaConf.update(cfg, key, value)
+    apply_overrides(cfg, overrides or [])
+    if scores := engine.train(cfg, resume):
+        print(f"The final model:\n{format_scores(scores)}")
+
+
+@app.command("eval")
+def evaluate(
+    model: Model,
+    data: Data,
+    images: Images = None,
+    json_file: JsonFile = None,
+    device: Device = None,
+    precision: Precision = "float32",
+) -> None:
+    """Measure a model's box and mask AP."""
+    from priorseg.evaluation import format_scores, scores_for_json
+    from priorseg.inference import load
+
+    scores = load(model, device, precision).evaluate(data, images)
+    print(format_scores(scores))
+    if json_file:
+        write_json(json_file, scores_for_json(scores))
+
+
+@app.command()
+def predict(
+    model: Model,
+    inputs: Annotated[list[Path], Argument(help="Images, and folders of them.")],
+    out: Annotated[Path, Option(help="Where the pictures and predictions.json go.")],
+    threshold: Annotated[float, Option(min=0, max=1, help="The lowest score drawn.")] = 0.4,
+    device: Device = None,
+    precision: Precision = "auto",
+) -> None:
+    """Draw a model's detections, and write them as COCO results."""
+    from priorseg.inference import load
+    from priorseg.inference.folders import predict_files
+
+    predict_files(load(model, device, precision), inputs, out, threshold)
+
+
+@app.command()
+def convert(
+    checkpoint: Annotated[str, Argument(help="From AdelaiDet, or from Detectron2's own trainer.")],
+    config: Annotated[str, Option(help="The config of the same architecture.")],
+    out: Annotated[Path, Option(help="The model file to write.")],
+    overrides: Overrides = None,
+    classes: Annotated[str, Option(help="The class names, in order: a,b,c.")] = "",
+    size: Size = None,
+) -> None:
+    """Make a model file of a checkpoint from elsewhere."""
+    from priorseg.config import get_config, set_size
+    from priorseg.workflows.convert import convert
+
+    cfg = get_config(config)
+    if size is not None:
+        set_size(cfg, size)
+    convert(checkpoint, cfg, out, _split(classes), overrides or [])
+
+
+@app.command()
+def info(
+    name: Annotated[str | None, Argument(metavar="[CONFIG|MODEL]")] = None,
+    overrides: Overrides = None,
+    priors: Priors = "",
+    json_file: JsonFile = None,
+) -> None:
+    """Describe a config or a model, or list the shipped configs."""
+    from priorseg.config import add_priors, apply_overrides, get_config, shipped_configs
+    from priorseg.workflows.info import describe_config, describe_model
+
+    if name is None:
+        facts = {key: x.read_text().split('"""')[1] for key, x in shipped_configs().items()}
+    elif (
+        name in shipped_configs()
+        or Path(name).suffix in (".py", ".yaml", ".yml")
+        or not Path(name).exists()
+    ):
+        cfg = get_config(name)
+        add_priors(cfg, _split(priors))
+        apply_overrides(cfg, overrides or [])
+        facts = describe_config(cfg)
+    elif priors or overrides:
+        raise UserError(f"--with and KEY=VALUE change a config, and {name} is a trained model.")
+    else:
+        facts = describe_model(name)
+    for key, value in facts.items():
+        print(
+            f"{key:<22}{value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        )
+    if json_file:
+        write_json(json_file, facts)
+
+
+def _split(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]

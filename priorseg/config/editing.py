@@ -1,0 +1,107 @@
+"""The changes to a config that the command line's flags stand for."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from detectron2.config import LazyConfig
+from detectron2.data import DatasetCatalog
+from detectron2.data.transforms import ResizeShortestEdge
+from omegaconf import DictConfig
+
+from priorseg.checkpoint.starts import Conventions
+from priorseg.config.loading import shipped_folder
+from priorseg.data import has_split
+from priorseg.errors import UserError, require_choice
+from priorseg.plain import literal, to_plain
+
+_SHIFTS = ("gada", "random_shift", "random_crop")
+PRIORS = (*_SHIFTS, "sgfem", "glrdn", "sodet")
+
+
+def host(cfg: DictConfig) -> DictConfig:
+    """The network that is trained: `cfg.model`, or under SODet its second step."""
+    return cfg.model.get("second", cfg.model)
+
+
+def add_priors(cfg: DictConfig, names: Iterable[str]) -> None:
+    """Plug in the priors of configs/common/priors.py. One that is there already is kept."""
+    names = set(names)
+    for name in names:
+        require_choice("A prior", name, PRIORS)
+        if name in ("glrdn", "sodet") and "mask_head" not in host(cfg):
+            raise UserError(f"{name} works on masks, and this model predicts none. Use a CondInst.")
+    shifts = [name for name in _SHIFTS if name in names]
+    if len(shifts) > 1:
+        raise UserError(f"{' and '.join(shifts)} are alternatives. Choose one.")
+    priors = LazyConfig.load(str(shipped_folder() / "common" / "priors.py"))
+    mapper = cfg.dataloader.train.mapper
+    for name in shifts:
+        if (
+            mapper.shift is None
+            or to_plain(mapper.shift)["_target_"] != to_plain(priors[name])["_target_"]
+        ):
+            mapper.shift = priors[name]
+    for name in ("sgfem", "glrdn"):
+        if name in names and host(cfg).get(name) is None:
+            host(cfg)[name] = priors[name]
+    if "sodet" in names and "second" not in cfg.model:
+        priors.sodet.second = cfg.model
+        cfg.model = priors.sodet
+
+
+def set_data(cfg: DictConfig, data: str, val: str | None = None, images: str | None = None) -> None:
+    """Train on `data`. Validate on `val`, else on `data`'s own validation split if it has one."""
+
+    def portable(name: str | None) -> str | None:
+        is_catalog_name = name in DatasetCatalog and not Path(str(name)).exists()
+        return name if name is None or is_catalog_name else literal(Path(name).absolute())
+
+    if val is None and has_split(data, "val"):
+        val = data
+    for dataset, names in (
+        (cfg.dataloader.train.dataset, data),
+        (cfg.dataloader.test.dataset, val),
+    ):
+        dataset.names, dataset.images = portable(names), portable(images)
+    cfg.dataloader.classes = {"names": None, "ids": None}
+
+
+def set_classes(cfg: DictConfig, names: Sequence[str], ids: Sequence[int]) -> None:
+    cfg.dataloader.classes = {"names": [literal(name) for name in names], "ids": list(ids)}
+    host(cfg).head.num_classes = len(names)
+
+
+def set_epochs(cfg: DictConfig, epochs: float | None) -> None:
+    cfg.train.epochs, cfg.train.max_iter = epochs, "${.unfitted.max_iter}"
+
+
+def set_size(cfg: DictConfig, size: int) -> None:
+    """The short side at test time. Training's range of sizes scales with it."""
+    name = ResizeShortestEdge.__name__
+    test, train = (
+        [x for x in loader.mapper.augmentations if to_plain(x)["_target_"].endswith(name)]
+        for loader in (cfg.dataloader.test, cfg.dataloader.train)
+    )
+    if not test or not isinstance(test[0].short_edge_length, int):
+        raise UserError(f"--size needs a {name} of one size in the config's test mapper.")
+    factor = size / test[0].short_edge_length
+    for resize in (*test, *train):
+        short = resize.short_edge_length
+        resize.short_edge_length = (
+            round(short * factor) if isinstance(short, int) else [round(x * factor) for x in short]
+        )
+        resize.max_size = round(size * 5 / 3)
+
+
+def get_conventions(cfg: DictConfig) -> Conventions:
+    return Conventions.of(to_plain(host(cfg)), cfg.dataloader.test.mapper.image_format)
+
+
+def set_conventions(cfg: DictConfig, conventions: Conventions) -> None:
+    model = host(cfg)
+    model.pixel_mean, model.pixel_std = conventions.pixel_mean, conventions.pixel_std
+    cfg.dataloader.train.mapper.image_format = conventions.image_format
+    if cfg.dataloader.test.mapper.image_format != conventions.image_format:
+        cfg.dataloader.test.mapper.image_format = conventions.image_format
+    if conventions.stride_in_1x1 is not None and "stride_in_1x1" in model.backbone.bottom_up:
+        model.backbone.bottom_up.stride_in_1x1 = conventions.stride_in_1x1

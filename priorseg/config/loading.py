@@ -1,0 +1,44 @@
+"""Finding a config by its shipped name or its path."""
+
+import sys
+from importlib.resources import files
+from pathlib import Path
+
+from detectron2.config import LazyConfig
+from omegaconf import DictConfig
+from yaml import YAMLError
+
+from priorseg.errors import UserError, suggestion
+from priorseg.files import StrPath
+
+
+def shipped_folder() -> Path:
+    checkout = Path(sys.modules["priorseg"].__path__[0]).with_name("configs")
+    return (
+        checkout
+        if (checkout / "common" / "priors.py").is_file()
+        else Path(str(files("priorseg.configs")))
+    )
+
+
+def shipped_configs() -> dict[str, Path]:
+    return {x.stem: x for x in sorted(shipped_folder().glob("*.py")) if x.stem != "__init__"}
+
+
+def get_config(config: StrPath) -> DictConfig:
+    """A shipped config by its name, or a LazyConfig file (.py or .yaml) by its path."""
+    shipped = shipped_configs()
+    file = shipped.get(str(config), Path(config))
+    if not file.is_file() or file.suffix not in (".py", ".yaml", ".yml"):
+        raise UserError(
+            f"{config} is neither a config file nor a shipped config.{suggestion(str(config), shipped)} "
+            "`priorseg info` lists them."
+        )
+    try:
+        cfg = LazyConfig.load(str(file))
+    except YAMLError as error:
+        raise UserError(f"{file} is not valid YAML: {error}") from error
+    for key in ("model", "dataloader", "optimizer", "lr_multiplier", "train"):
+        if key not in cfg:
+            raise UserError(f"{file} defines no `{key}`. Start from a shipped LazyConfig.")
+    return cfg

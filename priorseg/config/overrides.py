@@ -1,0 +1,83 @@
+"""`key=value` overrides, where a key that would do nothing is an error."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from detectron2.utils.registry import locate
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import DictConfig, ListConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from priorseg.config.editing import set_epochs
+from priorseg.errors import UserError, suggestion
+
+
+def apply_overrides(cfg: DictConfig, overrides: Sequence[str]) -> None:
+    """A key must be in the config, or be an argument of the class that its parent builds."""
+    for text in overrides:
+        try:
+            override = OverridesParser.create().parse_override(text)
+            if override.is_delete() or override.is_sweep_override():
+                raise HydraException("write a list as [a,b], and quote text that has commas")
+            _set(cfg, override.key_or_group, override.value())
+        except (HydraException, OmegaConfBaseException) as error:
+            raise UserError(
+                f"Cannot read {text!r} as key=value: {str(error).splitlines()[0]}"
+            ) from error
+
+
+def _set(cfg: DictConfig, key: str, value: Any) -> None:
+    path = key.split(".")
+    # Under SODet, the host's keys are still reached as model.*.
+    if (
+        path[0] == "model"
+        and "second" in cfg.model
+        and path[1:]
+        and path[1] not in _keys(cfg.model)
+    ):
+        if not suggestion(path[1], _keys(cfg.model)):
+            path.insert(1, "second")
+    if isinstance(value, dict) and "_target_" not in value:
+        for name, entry in value.items():
+            _set(cfg, f"{key}.{name}", entry)
+        return
+    node: Any = cfg
+    for depth, name in enumerate(path):
+        parent = ".".join(path[:depth])
+        if not OmegaConf.is_config(node):
+            hint = " A prior is added with --with." if node is None else ""
+            raise UserError(f"Cannot set {key}: {parent} is {node}, which has no keys.{hint}")
+        if name not in _keys(node):
+            prefix = f"{parent}." if parent else ""
+            near = suggestion(name, _keys(node)).replace("mean ", f"mean {prefix}")
+            raise UserError(f"The config has no {prefix}{name}.{near or _elsewhere(cfg, path[-1])}")
+        node = node[int(name)] if isinstance(node, ListConfig) else node.get(name)
+    if isinstance(node, int | float) and isinstance(value, str) and "${" not in value:
+        raise UserError(f"{key} is like {node}, so it cannot be {value!r}.")
+    if key == "train.epochs":
+        set_epochs(cfg, value)
+    else:
+        OmegaConf.update(cfg, ".".join(path), value, merge=False)
+
+
+def _keys(node: DictConfig | ListConfig) -> list[str]:
+    if isinstance(node, ListConfig):
+        return [str(index) for index in range(len(node))]
+    keys = [str(key) for key in node]
+    if "_target_" in node:
+        target = locate(node._target_) if isinstance(node._target_, str) else node._target_
+        parameters = inspect.signature(target).parameters.values()
+        keys += [x.name for x in parameters if x.kind not in (x.VAR_KEYWORD, x.VAR_POSITIONAL)]
+    return keys
+
+
+def _elsewhere(cfg: DictConfig, name: str) -> str:
+    """Suggest a key of the same name in another place."""
+    pending: list[tuple[str, Any]] = [("", OmegaConf.to_container(cfg))]
+    for prefix, node in pending:
+        if name in node:
+            return f" Did you mean {prefix}{name}?"
+        pending += [(f"{prefix}{key}.", x) for key, x in node.items() if isinstance(x, dict)]
+    return ""

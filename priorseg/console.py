@@ -1,0 +1,75 @@
+"""What a user sees in the terminal, and what goes to a run's log instead."""
+
+import logging
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from priorseg.errors import UserError
+
+
+class _AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), file=sys.stderr)
+
+
+@contextmanager
+def reporting_mistakes(quiet: bool = False) -> Iterator[None]:
+    """Show priorseg's messages; turn a user's mistake into a message and exit status 2."""
+    handler = _AboveProgressBars(logging.ERROR if quiet else logging.INFO)
+    try:
+        with _handling(handler, ["priorseg"]):
+            yield
+    except (UserError, OSError) as error:
+        # A loader's worker puts its traceback in front of the message.
+        print(f"Error: {str(error).rpartition('UserError: ')[2].strip()}", file=sys.stderr)
+        raise SystemExit(2) from error
+
+
+@contextmanager
+def logging_to(folder: Path) -> Iterator[None]:
+    """Detectron2's detailed log, and priorseg's, go to `folder`/log.txt."""
+    from detectron2.utils.comm import get_rank
+
+    folder.mkdir(parents=True, exist_ok=True)
+    handler = logging.FileHandler(
+        folder / f"log.txt{f'.rank{get_rank()}' if get_rank() else ''}", encoding="utf-8"
+    )
+    handler.setFormatter(logging.Formatter("[%(asctime)s] %(name)s %(levelname)s: %(message)s"))
+    with _handling(handler, ["priorseg", "detectron2", "fvcore"]):
+        yield
+
+
+@contextmanager
+def _handling(handler: logging.Handler, names: list[str]) -> Iterator[None]:
+    levels = {logging.getLogger(name): logging.getLogger(name).level for name in names}
+    for logger in levels:
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
+            logger.removeHandler(handler)
+        handler.close()
+
+
+def progress(items: Iterable[Any] | None = None, *, description: str, **options: Any) -> tqdm:
+    """A bar with the time left. Into a file, it is redrawn only twice a minute."""
+    from detectron2.utils.comm import is_main_process
+
+    interval = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(
+        items,
+        description,
+        mininterval=interval,
+        maxinterval=interval,
+        smoothing=0.05,
+        disable=not is_main_process(),
+        **options,
+    )

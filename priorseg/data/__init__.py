@@ -1,0 +1,8 @@
+"""Reading data sets, and turning their records into a model's inputs."""
+
+from priorseg.data.dataset import Dataset
+from priorseg.data.images import read_rgb
+from priorseg.data.mapper import Mapper
+from priorseg.data.sources import has_split, load_records, open_dataset
+
+__all__ = ["Dataset", "Mapper", "has_split", "load_records", "open_dataset", "read_rgb"]

@@ -1,0 +1,6 @@
+"""The one trainer, behind `priorseg train` and tools/lazyconfig_train_net.py."""
+
+from priorseg.engine.run import evaluate, train
+from priorseg.engine.schedule import WarmUp
+
+__all__ = ["WarmUp", "evaluate", "train"]

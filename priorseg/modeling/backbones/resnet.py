@@ -1,0 +1,65 @@
+"""Detectron2's ResNet, named by its depth."""
+
+from collections.abc import Sequence
+
+from detectron2.modeling.backbone import resnet
+
+from priorseg.errors import require_choice
+from priorseg.modeling.backbones.imagenet import register_timm_paths
+
+# A config that builds this class may name `timm://` weights, under Detectron2's own trainer too.
+register_timm_paths()
+
+_BLOCKS = {
+    10: (1, 1, 1, 1),
+    18: (2, 2, 2, 2),
+    34: (3, 4, 6, 3),
+    50: (3, 4, 6, 3),
+    101: (3, 4, 23, 3),
+}
+
+
+class ResNet(resnet.ResNet):
+    """
+    Args:
+        width: the stem's channels; ImageNet weights need 64.
+        stride_in_1x1: where a bottleneck block halves the map. True for the MSRA weights,
+            False for torchvision's.
+        freeze_at: 1 freezes the stem, 2 also res2, and so on.
+    """
+
+    def __init__(
+        self,
+        *,
+        depth: int,
+        width: int = 64,
+        norm: str = "FrozenBN",
+        stride_in_1x1: bool = False,
+        freeze_at: int = 2,
+        out_features: Sequence[str] = ("res3", "res4", "res5"),
+    ) -> None:
+        require_choice("The ResNet's depth", depth, _BLOCKS)
+        stages, in_channels = [], width
+        for index, count in enumerate(_BLOCKS[depth]):
+            channels = width * 2**index
+            if depth < 50:
+                block = {"block_class": resnet.BasicBlock, "out_channels": channels}
+            else:
+                block = {
+                    "block_class": resnet.BottleneckBlock,
+                    "out_channels": 4 * channels,
+                    "bottleneck_channels": channels,
+                    "stride_in_1x1": stride_in_1x1,
+                }
+            strides = [2 if index else 1] + [1] * (count - 1)
+            stage = self.make_stage(
+                num_blocks=count,
+                in_channels=in_channels,
+                stride_per_block=strides,
+                norm=norm,
+                **block,
+            )
+            stages.append(stage)
+            in_channels = block["out_channels"]
+        stem = resnet.BasicStem(3, width, norm)
+        super().__init__(stem, stages, out_features=list(out_features), freeze_at=freeze_at)

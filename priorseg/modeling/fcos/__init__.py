@@ -1,0 +1,1 @@
+"""The parts of FCOS (Tian et al. 2019)."""

@@ -1,0 +1,69 @@
+"""What FCOS's parts hand to each other.
+
+Letters: B images, K classes, P points over all levels, G objects an image, N detections.
+"""
+
+from typing import NamedTuple
+
+import torch
+from detectron2.structures import Instances
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from priorseg.ops.grids import Points
+from priorseg.ops.losses import BACKGROUND
+from priorseg.priors.sgfem import SubGrid
+
+
+class DenseOutputs(NamedTuple):
+    """The network's answer at every point. The predictions are float32 at any precision."""
+
+    points: Points
+    class_logits: Tensor  # (B, P, K)
+    distances: Tensor  # (B, P, 4) (l, t, r, b) in pixels
+    centerness_logits: Tensor  # (B, P)
+    features: list[Tensor]  # the pyramid
+    box_tower: list[Tensor]
+    sub_grid: SubGrid | None
+
+
+class GroundTruth(NamedTuple):
+    """A batch's objects, padded with empty boxes, which no point is inside."""
+
+    boxes: Tensor  # (B, G, 4) XYXY
+    classes: Tensor  # (B, G)
+    centers: Tensor  # (B, G, 2)
+
+    @classmethod
+    def of(cls, instances: list[Instances], device: torch.device) -> "GroundTruth":
+        """An object's centre is its `gt_centers` if it has one, else its box's."""
+
+        def padded(values: list[Tensor], fill: int) -> Tensor:
+            # The spare entry keeps G above 0 when no image has an object.
+            spare = values[0].new_zeros(1, *values[0].shape[1:])
+            batch = pad_sequence([*values, spare], batch_first=True, padding_value=fill)
+            return batch[:-1].to(device, non_blocking=True)
+
+        centers = [
+            x.gt_centers if x.has("gt_centers") else x.gt_boxes.get_centers() for x in instances
+        ]
+        return cls(
+            padded([x.gt_boxes.tensor for x in instances], 0),
+            padded([x.gt_classes for x in instances], BACKGROUND),
+            padded(centers, 0),
+        )
+
+
+class Assignment(NamedTuple):
+    objects: Tensor  # (B, P) index into G; meaningless at background points
+    labels: Tensor  # (B, P) a class or BACKGROUND
+
+
+class Detections(NamedTuple):
+    """One image's detections, best first."""
+
+    boxes: Tensor  # (N, 4) XYXY in input pixels, not clipped
+    scores: Tensor  # (N,)
+    classes: Tensor  # (N,)
+    points: Tensor  # (N,) index into P
+    masks: Tensor | None = None  # (N, h, w) probabilities at stride 4 of the padded input

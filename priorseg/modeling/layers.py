@@ -1,0 +1,70 @@
+"""The convolution that every model here is made of."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from detectron2 import layers
+from torch import Tensor, nn
+
+from priorseg.ops.conv import same_conv
+
+
+class Conv2d(layers.Conv2d):
+    """Detectron2's convolution, with the same weights, computed faster.
+
+    A norm with fixed statistics is folded into the kernel, so it costs no pass over the maps.
+    """
+
+    norm: nn.Module | None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.over_levels([x])[0]
+
+    def over_levels(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        """Apply the layer to each (B, C, H, W) map, preparing its kernel once."""
+        weight, bias, norm = self._folded()
+        same = tuple(side // 2 for side in self.kernel_size)
+        if (self.stride, self.dilation, self.groups, self.padding) == ((1, 1), (1, 1), 1, same):
+            maps = same_conv(maps, weight, bias)
+        else:
+            maps = [self._conv_forward(x, weight, bias) for x in maps]
+        for layer in (norm, self.activation):
+            maps = maps if layer is None else [layer(x) for x in maps]
+        return list(maps)
+
+    @torch.no_grad()
+    def fold_for_good(self) -> None:
+        weight, bias, self.norm = self._folded()
+        self.weight = nn.Parameter(weight, requires_grad=False)
+        self.bias = None if bias is None else nn.Parameter(bias, requires_grad=False)
+
+    def _folded(self) -> tuple[Tensor, Tensor | None, nn.Module | None]:
+        """The kernel, the bias, and the norm that is left to apply."""
+        norm = self.norm
+        resting = isinstance(norm, nn.BatchNorm2d) and not norm.training
+        if norm is None or not (resting or isinstance(norm, layers.FrozenBatchNorm2d)):
+            return self.weight, self.bias, norm
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        mean = norm.running_mean if self.bias is None else norm.running_mean - self.bias
+        return self.weight * scale[:, None, None, None], norm.bias - mean * scale, None
+
+
+def conv_block(in_channels: int, out_channels: int, norm: nn.Module, bias: bool) -> Conv2d:
+    """3x3 convolution, norm, ReLU."""
+    return Conv2d(in_channels, out_channels, 3, padding=1, bias=bias, norm=norm, activation=F.relu_)
+
+
+def accelerate(model: nn.Module) -> None:
+    """Put a model's Detectron2 convolutions on the fast path, in place."""
+    for module in model.modules():
+        if type(module) is layers.Conv2d:
+            module.__class__ = Conv2d
+    model.to(memory_format=torch.channels_last)
+
+
+def fold_norms(model: nn.Module) -> None:
+    """Fold the norms once and for all. The model then predicts, but is not to be trained."""
+    for module in list(model.eval().modules()):
+        if isinstance(module, Conv2d):
+            module.fold_for_good()

@@ -1,0 +1,1 @@
+"""Whole models, with Detectron2's `forward(list[dict])`."""

@@ -1,0 +1,44 @@
+"""CondInst's per-instance 1x1 network, as matrix products.
+
+Letters: N instances, C feature channels, h x w the feature map.
+"""
+
+import torch
+from torch import Tensor
+
+from priorseg.ops.grids import cell_centers
+
+
+def kernel_sizes(channels: int) -> list[int]:
+    """How a controller's output splits: three weight matrices, then three biases."""
+    return [channels * (channels + 2), channels * channels, channels, channels, channels, 1]
+
+
+def dynamic_mask_logits(
+    features: Tensor, stride: int, kernels: Tensor, origins: Tensor, reaches: Tensor
+) -> Tensor:
+    """Run each instance's network over one image's features.
+
+    Args:
+        features: (C, h, w), at `stride`.
+        kernels: (N, sum(kernel_sizes(C))).
+        origins: (N, 2), each instance's point in pixels.
+        reaches: (N,), what each instance's relative coordinates are divided by.
+
+    Returns:
+        (N, h, w).
+    """
+    channels = features.shape[0]
+    first, second, third, bias1, bias2, bias3 = kernels.split(kernel_sizes(int(channels)), dim=1)
+    first = first.unflatten(1, (channels, channels + 2))
+    # W (origin - pixel) / reach is linear in the pixel, so every instance can read the same
+    # input: the origin goes into the bias and the reach into the weights.
+    position = first[..., :2] / reaches[:, None, None]
+    bias1 = bias1 + (position * origins[:, None]).sum(-1)
+    weights = torch.cat([-position, first[..., 2:]], dim=-1).flatten(0, 1)
+    inputs = torch.cat([cell_centers(features, stride).T, features.flatten(1)])
+    x = torch.addmm(bias1.flatten()[:, None], weights, inputs).relu_()
+    x = x.view(kernels.shape[0], channels, inputs.shape[1])
+    x = torch.baddbmm(bias2[..., None], second.unflatten(1, (channels, channels)), x).relu_()
+    x = torch.baddbmm(bias3[..., None], third[:, None], x)
+    return x.view(kernels.shape[0], features.shape[1], features.shape[2])

@@ -1,0 +1,57 @@
+"""The points of a feature pyramid, laid out as one list: level by level, row by row.
+
+Letters: B images, C channels, P points over all levels, N chosen points.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+class Points(NamedTuple):
+    xy: Tensor  # (P, 2) in input pixels
+    strides: Tensor  # (P,)
+    levels: Tensor  # (P,) int64, 0 for the finest
+
+    def take(self, index: Tensor) -> "Points":
+        return Points(self.xy[index], self.strides[index], self.levels[index])
+
+
+def cell_centers(feature_map: Tensor, stride: int) -> Tensor:
+    """(x, y) = (j + 1/2) * stride for each cell of a (..., H, W) map: (H*W, 2), float32."""
+    rows = torch.arange(feature_map.shape[-2], device=feature_map.device)
+    columns = torch.arange(feature_map.shape[-1], device=feature_map.device)
+    y, x = torch.meshgrid(rows, columns, indexing="ij")
+    return (torch.stack([x, y], dim=-1).flatten(0, 1).float() + 0.5) * stride
+
+
+def pyramid_points(maps: Sequence[Tensor], strides: Sequence[int]) -> Points:
+    centers = [cell_centers(x, stride) for x, stride in zip(maps, strides, strict=True)]
+    ones = [torch.ones_like(xy[:, 0]) for xy in centers]
+    return Points(
+        torch.cat(centers),
+        torch.cat([one * stride for one, stride in zip(ones, strides, strict=True)]),
+        torch.cat([one.long() * level for level, one in enumerate(ones)]),
+    )
+
+
+def flatten_levels(maps: Sequence[Tensor]) -> Tensor:
+    """(B, C, H, W) maps -> (B, P, C)."""
+    return torch.cat([x.permute(0, 2, 3, 1).flatten(1, 2) for x in maps], dim=1)
+
+
+def patches_at(maps: Sequence[Tensor], images: Tensor, points: Tensor) -> Tensor:
+    """The zero-padded 3x3 neighbourhoods of N points, given as (N,) indices: (N, 9, C)."""
+    neighbours, first = [], 0
+    for x in maps:
+        height, width = x.shape[-2:]
+        index = torch.arange(height * width, device=x.device).view(height, width) + first
+        index = F.pad(index, (1, 1, 1, 1), value=-1)
+        shifted = [index[dy : dy + height, dx : dx + width] for dy in range(3) for dx in range(3)]
+        neighbours.append(torch.stack(shifted, dim=-1).flatten(0, 1))
+        first = first + height * width
+    chosen = torch.cat(neighbours)[points]
+    return flatten_levels(maps)[images[:, None], chosen.clamp(min=0)] * (chosen >= 0)[..., None]

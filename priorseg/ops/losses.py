@@ -1,0 +1,57 @@
+"""Losses, and the geometry of boxes given as (l, t, r, b) distances from a point."""
+
+import math
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torchvision.ops import sigmoid_focal_loss
+
+# A classifier that starts at probability 0.01 is not swamped by the background (Lin et al. 2017).
+FOCAL_BIAS = -math.log(99)
+BACKGROUND = -1
+
+
+def mean_over_ranks(value: Tensor) -> Tensor:
+    if not (dist.is_available() and dist.is_initialized()):
+        return value
+    total = value.detach().clone()
+    dist.all_reduce(total)
+    return total / dist.get_world_size()
+
+
+def count_positives(labels: Tensor) -> Tensor:
+    """What per-point losses are divided by: the ranks' mean count of positives, at least 1."""
+    return mean_over_ranks((labels != BACKGROUND).sum().float()).clamp(min=1)
+
+
+def focal_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """The sum over (..., K) logits, for (...) labels that are a class or `BACKGROUND`."""
+    targets = labels[..., None] == torch.arange(logits.shape[-1], device=logits.device)
+    return sigmoid_focal_loss(logits.float(), targets.float(), 0.25, 2, reduction="sum")
+
+
+def centerness(distances: Tensor) -> Tensor:
+    """(..., 4) positive distances -> (...)."""
+    near, far = distances[..., :2], distances[..., 2:]
+    return (torch.minimum(near, far) / torch.maximum(near, far)).prod(-1).sqrt()
+
+
+def iou_and_giou(predicted: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Of (..., 4) distances from the same points. As in FCOS, 1 is added to both areas of IoU."""
+
+    def area(distances: Tensor) -> Tensor:
+        left, top, right, bottom = distances.unbind(-1)
+        return (left + right) * (top + bottom)
+
+    overlap = area(torch.minimum(predicted, target))
+    hull = area(torch.maximum(predicted, target))
+    union = area(predicted) + area(target) - overlap
+    iou = (overlap + 1) / (union + 1)
+    return iou, iou - (hull - union) / hull
+
+
+def dice_loss(probabilities: Tensor, targets: Tensor) -> Tensor:
+    """(N, h, w) and (N, h, w) -> (N,)."""
+    y, t = probabilities.flatten(1), targets.flatten(1)
+    return 1 - 2 * (y * t).sum(1) / (y.square().sum(1) + t.square().sum(1) + 1e-5)

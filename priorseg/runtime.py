@@ -1,0 +1,53 @@
+"""Where a model runs and at what precision."""
+
+import ctypes
+import platform
+from contextlib import AbstractContextManager
+
+import torch
+
+from priorseg.errors import UserError, require_choice
+
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def default_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+class Runtime:
+    """A device and a precision. "auto" is the fastest precision that the device has natively."""
+
+    def __init__(self, device: str | torch.device | None = None, precision: str = "auto") -> None:
+        require_choice("The precision", precision, ["auto", *_DTYPES])
+        try:
+            self.device = torch.empty(0, device=device or default_device()).device
+        except (RuntimeError, AssertionError) as error:
+            raise UserError(f"Cannot use the device {device!r} ({error}). Try cpu.") from error
+        self.precision = _fastest_precision(self.device) if precision == "auto" else precision
+        if self.device.type == "cpu":
+            _keep_freed_memory()
+
+    def autocast(self) -> AbstractContextManager[object]:
+        if self.precision == "float32":
+            return torch.autocast(self.device.type, enabled=False)
+        return torch.autocast(self.device.type, _DTYPES[self.precision])
+
+    def __str__(self) -> str:
+        return f"{self.device} in {self.precision}"
+
+
+def _fastest_precision(device: torch.device) -> str:
+    if device.type == "cuda":
+        return "bfloat16" if torch.cuda.get_device_capability(device)[0] >= 8 else "float16"
+    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bfloat16" if native else "float32"
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing each large tensor back to the kernel and faulting it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)

@@ -1,0 +1,48 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "priorseg/__init__.py").read_text())[0]
+
+setup(
+    name="priorseg",
+    version=VERSION,
+    description="Detection and instance segmentation with priors, on Detectron2",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=[
+        *find_packages(include=["priorseg*"]),
+        "priorseg.configs",
+        "priorseg.configs.common",
+        "priorseg.configs.common.models",
+    ],
+    package_dir={"priorseg.configs": "configs"},
+    package_data={"priorseg": ["py.typed"]},
+    # Detectron2 is needed too, but is not on PyPI.
+    install_requires=[
+        "torch>=2.5",
+        "torchvision",
+        "fvcore",
+        "huggingface_hub",
+        "hydra-core>=1.1",
+        "matplotlib>=3.6",
+        "numpy",
+        "omegaconf>=2.1",
+        "opencv-python-headless",
+        "pillow>=9.4",
+        "pycocotools",
+        "pyyaml",
+        "safetensors",
+        "tabulate",
+        "tensorboard",
+        "timm",
+        "tqdm",
+        "typer",
+    ],
+    extras_require={"dev": ["build", "hypothesis", "import-linter", "mypy", "pytest", "ruff"]},
+    entry_points={"console_scripts": ["priorseg = priorseg.cli:main"]},
+)
