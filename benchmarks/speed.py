@@ -75,7 +75,7 @@ def condinst(batch: Batch, device: str, precision: str = "auto") -> Step:
     cfg, runtime = get_config("condinst_r50"), Runtime(device, precision)
     # The peers' own default, so that the backbones do the same work.
     cfg.model.backbone.bottom_up.stride_in_1x1 = True
-    model = tamed(instantiate(cfg.model))
+    model = tamed(instantiate(cfg.model), cfg.model.pixel_std[0])
     if "instances" not in batch[0]:
         model.head.classifier.bias.data.fill_(-2.0)
         return partial(Predictor(model, model_card(cfg), runtime).run, batch[0])
@@ -106,7 +106,7 @@ def mask_rcnn(batch: Batch, device: str) -> Step:
 
 def stock_step(cfg: Any, model: torch.nn.Module, batch: Batch) -> Step:
     """How Detectron2 itself runs a model built from a yacs config."""
-    tamed(model)
+    tamed(model, cfg.MODEL.PIXEL_STD[0])
     if "instances" in batch[0]:
         cfg.SOLVER.BASE_LR = 1e-6
         return SimpleTrainer(model, itertools.repeat(batch), build_optimizer(cfg, model)).run_step
@@ -114,12 +114,12 @@ def stock_step(cfg: Any, model: torch.nn.Module, batch: Batch) -> Step:
     return torch.no_grad()(lambda: model(batch)[0]["instances"])
 
 
-def tamed(model: Any) -> Any:
+def tamed(model: Any, pixel_std: float) -> Any:
     """Keep a random ResNet's activations near 1: without trained norms they explode."""
     for name, scale in model.backbone.bottom_up.named_buffers():
         if name.endswith("conv3.norm.weight"):
             scale.fill_(0.2)
-    model.backbone.bottom_up.stem.conv1.norm.weight.fill_(float(model.pixel_std.mean()) / 58)
+    model.backbone.bottom_up.stem.conv1.norm.weight.fill_(pixel_std / 58)
     return model
 
 

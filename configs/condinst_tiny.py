@@ -14,4 +14,4 @@ dataloader.train.total_batch_size = 8
 
 optimizer.lr = 3e-3
 train.init_checkpoint = ""
-train.epochs = 10
+train.epochs = 7

@@ -1,0 +1,57 @@
+from pathlib import Path
+
+import torch
+from detectron2.config import instantiate
+from detectron2.structures import BitMasks, Boxes, Instances
+
+from priorseg.cli import main
+from priorseg.config import add_priors, apply_overrides, get_config, host
+
+ROOT = Path(__file__).parents[1]
+
+
+def words(*parts):
+    """Strings are split at spaces; paths stay whole."""
+    return [word for x in parts for word in (x.split() if isinstance(x, str) else [str(x)])]
+
+
+def run_cli(*parts, status=0):
+    try:
+        main(words(*parts))
+    except SystemExit as stop:
+        if stop.code != status:
+            raise AssertionError(f"exit status {stop.code}, not {status}") from stop
+
+
+def tiny_config(priors=(), overrides=(), masks=True):
+    cfg = get_config("condinst_tiny")
+    cfg.train.device, cfg.dataloader.train.num_workers = "cpu", 0
+    cfg.model.head.num_classes = 3
+    if not masks:
+        plain = get_config("fcos_r18").model
+        cfg.model = {key: cfg.model[key] for key in plain} | {"_target_": plain._target_}
+        cfg.dataloader.train.mapper.masks = None
+    add_priors(cfg, priors)
+    apply_overrides(cfg, overrides)
+    return cfg
+
+
+def tiny_model(priors=(), overrides=(), masks=True):
+    cfg = tiny_config(priors, overrides, masks)
+    if "sodet" in priors:
+        cfg.model.first = instantiate(host(cfg))
+    return instantiate(cfg.model)
+
+
+def example(boxes=((10, 12, 50, 44), (40, 30, 90, 70)), size=(75, 100)):
+    """A training input of noise, whose objects are rectangles."""
+    masks = torch.zeros(len(boxes), *size, dtype=torch.bool)
+    for mask, (left, top, right, bottom) in zip(masks, boxes, strict=True):
+        mask[top:bottom, left:right] = True
+    instances = Instances(
+        size,
+        gt_boxes=Boxes(torch.tensor(boxes).reshape(-1, 4)),
+        gt_classes=torch.arange(len(boxes)) % 3,
+        gt_masks=BitMasks(masks),
+    )
+    return {"image": torch.randint(256, (3, *size), dtype=torch.uint8), "instances": instances}
