@@ -29,6 +29,7 @@ dataloader.train = L(build_detection_train_loader)(
         shift=None,
         image_format="RGB",
         masks=None,
+        classes="${...classes}",
     ),
     total_batch_size=4,
     # On a CPU, workers would only take cores from the model.

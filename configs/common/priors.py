@@ -24,7 +24,7 @@ sgfem = L(SGFEM)(
 )
 
 # model.glrdn
-glrdn = L(GLRDN)(kind="l2", weight=40.0, start_fraction=2 / 36, max_iter="${train.max_iter}")
+glrdn = L(GLRDN)(kind="l2", weight=10.0, start_fraction=2 / 36, max_iter="${train.max_iter}")
 
 # model, with the host as its `second`
 sodet = L(SODet)(

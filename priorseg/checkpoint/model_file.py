@@ -1,7 +1,7 @@
 """The model file: a Detectron2 checkpoint with a card that says how to build and feed the model."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import nn
 from priorseg.checkpoint.storage import State, read_checkpoint
 from priorseg.checkpoint.trusted import build
 from priorseg.checkpoint.weights import load_exactly
-from priorseg.errors import UserError
+from priorseg.errors import UserError, require_choice
 from priorseg.files import StrPath, replaced_atomically
 from priorseg.plain import to_plain
 
@@ -41,8 +41,14 @@ class ModelCard:
                 f"{FORMAT_VERSION}. Upgrade priorseg."
             )
         try:
-            return cls(**fields)
-        except TypeError as error:
+            card = cls(**fields)
+            require_choice("Its image format", card.preprocessing["image_format"], ["RGB", "BGR"])
+            # These go on into configs, where anything but a plain value could be instantiated.
+            pairs = list(zip(card.classes, card.category_ids, strict=True))
+            return replace(
+                card, classes=[str(x) for x, _ in pairs], category_ids=[int(x) for _, x in pairs]
+            )
+        except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"{path} is damaged: {error}") from error
 
 

@@ -24,9 +24,15 @@ class Conventions:
 
     @classmethod
     def of(cls, model: dict[str, Any], image_format: str) -> "Conventions":
-        """`model` is a host's architecture."""
-        stride = model["backbone"].get("bottom_up", {}).get("stride_in_1x1")
-        return cls(image_format, list(model["pixel_mean"]), list(model["pixel_std"]), stride)
+        """`model` is a host's architecture. It may be a stranger's, so only numbers are taken."""
+        try:
+            mean, std = ([float(x) for x in model[key]] for key in ("pixel_mean", "pixel_std"))
+            stride = model["backbone"].get("bottom_up", {}).get("stride_in_1x1")
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise UserError(
+                f"The model's pixel_mean, pixel_std or backbone is malformed: {error}"
+            ) from error
+        return cls(image_format, mean, std, None if stride is None else bool(stride))
 
     def __str__(self) -> str:
         stride = {True: ", stride in the 1x1", False: ", stride in the 3x3", None: ""}

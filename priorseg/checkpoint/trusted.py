@@ -47,6 +47,8 @@ def _resolve(name: object, trust: Sequence[type]) -> type:
         isinstance(found, type)
         and issubclass(found, nn.Module | Augmentation | ShapeSpec)
         and f"{found.__module__}.".startswith(_PACKAGES)
+        # These wrappers build whatever an MMDetection config names.
+        and "mmdet" not in found.__module__
     ):
         return found
     raise UserError(

@@ -1,11 +1,10 @@
 """Finding a config by its shipped name or its path."""
 
-import sys
 from importlib.resources import files
 from pathlib import Path
 
 from detectron2.config import LazyConfig
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from yaml import YAMLError
 
 from priorseg.errors import UserError, suggestion
@@ -13,7 +12,8 @@ from priorseg.files import StrPath
 
 
 def shipped_folder() -> Path:
-    checkout = Path(sys.modules["priorseg"].__path__[0]).with_name("configs")
+    """configs/ is beside the package in a checkout, and inside it once installed."""
+    checkout = Path(__file__).parents[2] / "configs"
     return (
         checkout
         if (checkout / "common" / "priors.py").is_file()
@@ -38,7 +38,10 @@ def get_config(config: StrPath) -> DictConfig:
         cfg = LazyConfig.load(str(file))
     except YAMLError as error:
         raise UserError(f"{file} is not valid YAML: {error}") from error
-    for key in ("model", "dataloader", "optimizer", "lr_multiplier", "train"):
-        if key not in cfg:
-            raise UserError(f"{file} defines no `{key}`. Start from a shipped LazyConfig.")
+    for key in ("model", "optimizer", "lr_multiplier", "dataloader.classes", "train.unfitted"):
+        if OmegaConf.select(cfg, key) is None:
+            raise UserError(
+                f"{file} defines no `{key}`. Start from a shipped config, with "
+                "priorseg.model_zoo.get_config."
+            )
     return cfg

@@ -37,7 +37,7 @@ def _set(cfg: DictConfig, key: str, value: Any) -> None:
         and path[1:]
         and path[1] not in _keys(cfg.model)
     ):
-        if not suggestion(path[1], _keys(cfg.model)):
+        if path[1] in _keys(cfg.model.second) or not suggestion(path[1], _keys(cfg.model)):
             path.insert(1, "second")
     if isinstance(value, dict) and "_target_" not in value:
         for name, entry in value.items():

@@ -112,6 +112,8 @@ def _geometry(entry: Entry, height: int, width: int) -> Entry:
     geometry: Entry = {"bbox_mode": BoxMode.XYXY_ABS}
     if entry.get("bbox"):
         x, y, box_width, box_height = _coordinates(entry["bbox"])
+        if min(box_width, box_height) < 0 and shape is None:
+            raise ValueError("its box has a negative width or height")
         geometry["bbox"] = [x, y, x + box_width, y + box_height]
     if shape is not None:
         geometry["segmentation"], tight = shape, shapes.extent(shape)
@@ -132,6 +134,9 @@ def _shape(segmentation: Any, height: int, width: int) -> shapes.Shape | None:
             raise ValueError(
                 f"its mask is {segmentation['size']}, but its image is {[height, width]}"
             )
+        counts = segmentation["counts"]
+        if isinstance(counts, list) and (sum(counts) != height * width or min(counts) < 0):
+            raise ValueError("its mask's run lengths do not add up to its image")
         return shapes.to_rle(segmentation, height, width)
     polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
     if any(len(polygon) % 2 for polygon in polygons):

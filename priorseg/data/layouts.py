@@ -15,8 +15,11 @@ _SPLIT_WORDS = {
 }
 
 
-def annotation_file(folder: Path, split: str) -> Path | None:
-    """The json of "train" or "val", at most one folder down. A test split stands in for val."""
+def annotation_file(folder: Path, split: str | None) -> Path | None:
+    """The json of "train", of "val", or of no split, at most one folder down.
+
+    A test split stands in for val.
+    """
     files = [
         x for x in sorted([*folder.glob("*.json"), *folder.glob("*/*.json")]) if x.name[0] != "."
     ]
@@ -28,18 +31,16 @@ def annotation_file(folder: Path, split: str) -> Path | None:
         ]
         for name, words in _SPLIT_WORDS.items()
     }
-    if split == "val":
-        found = by_split["val"] or by_split["test"]
-    else:
-        found = by_split["train"] or [
-            x for x in files if x not in by_split["val"] + by_split["test"]
-        ]
+    unnamed = [x for x in files if not any(x in named for named in by_split.values())]
+    found = {"train": by_split["train"], "val": by_split["val"] or by_split["test"], None: unnamed}[
+        split
+    ]
     # COCO's own folder also holds captions and keypoints.
     for usual in ("instances", "annotations"):
         found = [x for x in found if usual in x.name] or found
     if len(found) > 1:
         raise UserError(
-            f"{folder} has several files that could be its {split} split: "
+            f"{folder} has several files that could be the one meant: "
             f"{', '.join(str(x.relative_to(folder)) for x in found[:5])}. Name one of them."
         )
     return found[0] if found else None

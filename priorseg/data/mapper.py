@@ -1,6 +1,7 @@
 """From a data set's record to a model's input."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 from priorseg.data.dataset import Record
 from priorseg.data.images import read_rgb
 from priorseg.data.sample import Sample
+from priorseg.data.sources import class_names
 from priorseg.errors import UserError, require_choice
 from priorseg.ops.masks import mask_targets
 
@@ -23,6 +25,7 @@ class Mapper:
         shift: an augmentation that runs after all the others, as GADA must.
         masks: "targets" gives CondInst's `gt_mask_targets` and `gt_centers`; "full" gives
             `gt_masks`; None gives no masks.
+        classes: their "names". A pair that differs only in left and right swaps under a flip.
     """
 
     def __init__(
@@ -33,10 +36,12 @@ class Mapper:
         shift: T.Augmentation | None = None,
         image_format: str = "RGB",
         masks: str | None = None,
+        classes: Mapping[str, Any] | None = None,
     ) -> None:
         require_choice("image_format", image_format, ["RGB", "BGR"])
         require_choice("The mapper's masks", masks, ["targets", "full", None])
         self.is_train, self.image_format, self.masks = is_train, image_format, masks
+        self.mirrored = _mirrored_classes(class_names(classes) or [])
         self.augmentations = T.AugmentationList([*augmentations, *([shift] if shift else [])])
 
     def __call__(self, record: Record) -> dict[str, Any]:
@@ -75,7 +80,8 @@ class Mapper:
 
     def _instances(self, sample: Sample) -> Instances:
         size = sample.image.shape[:2]
-        classes = torch.tensor(sample.classes, dtype=torch.int64)
+        swap = self.mirrored if sample.is_mirrored() else {}
+        classes = torch.tensor([swap.get(x, x) for x in sample.classes], dtype=torch.int64)
         instances = Instances(size, gt_boxes=Boxes(_tensor(sample.boxes)), gt_classes=classes)
         if self.masks is None:
             return instances
@@ -88,6 +94,16 @@ class Mapper:
             targets, centers = zip(mask_targets(empty), *map(mask_targets, masks), strict=True)
             instances.gt_mask_targets, instances.gt_centers = torch.cat(targets), torch.cat(centers)
         return instances
+
+
+def _mirrored_classes(names: list[str]) -> dict[int, int]:
+    place = {name.lower(): index for index, name in enumerate(names)}
+    other_side = {"left": "right", "right": "left"}
+    twins = {
+        index: re.sub("left|right", lambda side: other_side[side[0]], name)
+        for name, index in place.items()
+    }
+    return {index: place[twin] for index, twin in twins.items() if twin in place}
 
 
 def _tensor(array: np.ndarray) -> torch.Tensor:

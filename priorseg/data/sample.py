@@ -55,6 +55,11 @@ class Sample(T.AugInput):
         pixels = shapes.decode(shapes.to_rle(outline, *outline["size"]))
         return pending.apply_segmentation(pixels) > 0
 
+    def is_mirrored(self) -> bool:
+        return (
+            sum(isinstance(x, T.HFlipTransform | T.VFlipTransform) for x in self._history) % 2 == 1
+        )
+
     def _clipped(self) -> np.ndarray:
         return self.boxes.clip(0, self.image.shape[1::-1] * 2)
 

@@ -26,7 +26,7 @@ def open_dataset(names: str, split: str, images: str | None = None) -> Dataset:
     path = Path(names).absolute()
     if names in DatasetCatalog and not path.exists():
         return _registered(names)
-    file = annotation_file(path, split) if path.is_dir() else path
+    file = (annotation_file(path, split) or annotation_file(path, None)) if path.is_dir() else path
     if file is None:
         raise UserError(f"{path} has no COCO json for a {split} split. Name the json itself.")
     if not file.is_file():

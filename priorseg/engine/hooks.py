@@ -16,6 +16,7 @@ from priorseg.checkpoint import ModelCard, write_model
 from priorseg.checkpoint.storage import read_checkpoint
 from priorseg.checkpoint.weights import load_exactly
 from priorseg.console import progress
+from priorseg.errors import UserError
 from priorseg.evaluation import Scores, scores_for_json
 
 logger = logging.getLogger(__name__)
@@ -39,6 +40,9 @@ class Checkpointer(DetectionCheckpointer):
         """Returns the iteration to go on from."""
         file = self.get_checkpoint_file()
         content = read_checkpoint(file)
+        classes = ModelCard.of_checkpoint(content, file).classes
+        if classes != self.card.classes:
+            raise UserError(f"{file} has other classes than the data. To fine-tune it, use --init.")
         load_exactly(self.model, content["model"], file)
         self.trainer.load_state_dict(content["trainer"])
         logger.info("Resuming after iteration %d, from %s.", content["iteration"] + 1, file)

@@ -34,6 +34,7 @@ from priorseg.priors import SODet
 from priorseg.runtime import Runtime
 
 logger = logging.getLogger(__name__)
+_LAST_CHECKPOINT = "last_checkpoint"
 
 
 def train(cfg: DictConfig, resume: bool = False) -> Scores:
@@ -44,8 +45,7 @@ def train(cfg: DictConfig, resume: bool = False) -> Scores:
     cfg = deepcopy(cfg)
     folder = Path(cfg.train.output_dir).absolute()
     cfg.train.output_dir = literal(folder)
-    if not resume:
-        _refuse_to_overwrite(folder)
+    _refuse_to_overwrite(folder, resume)
     runtime = _runtime(cfg)
     dataset = fit_to_data(cfg)
     if "second" in cfg.model and cfg.model.first.path is None:
@@ -97,12 +97,19 @@ def _runtime(cfg: DictConfig) -> Runtime:
     return Runtime(cfg.train.device, "float32" if amp_turned_off else cfg.train.precision)
 
 
-def _refuse_to_overwrite(folder: Path) -> None:
+def _refuse_to_overwrite(folder: Path, resume: bool) -> None:
     models = [*folder.glob("model_*.pth"), *folder.glob("step1/model_*.pth")]
     foreign_config = (folder / "config.yaml").exists() and not (folder / "log.txt").exists()
+    cannot_go_on = (folder / "model_final.pth").exists() and not (
+        folder / _LAST_CHECKPOINT
+    ).exists()
     # Every rank looks before any of them writes.
     comm.synchronize()
-    if models or foreign_config:
+    if cannot_go_on or (foreign_config and not models):
+        raise UserError(
+            f"{folder} holds files that training would overwrite. Choose another folder."
+        )
+    if not resume and (models or (folder / _LAST_CHECKPOINT).exists()):
         raise UserError(f"{folder} already holds a run. Add --resume, or choose another folder.")
 
 
@@ -110,7 +117,8 @@ def _train_step_one(cfg: DictConfig, folder: Path, resume: bool) -> None:
     step_one = deepcopy(cfg)
     step_one.model, step_one.train.output_dir = step_one.model.second, literal(folder)
     logger.info("SODet, step 1 of 2.")
-    if not (folder / "curves.png").exists():
+    # Once step 2 has a checkpoint, step 1 must not change under it.
+    if not (folder.parent / _LAST_CHECKPOINT).exists():
         train(step_one, resume)
     logger.info("SODet, step 2 of 2.")
     cfg.model.first.path = literal(folder)

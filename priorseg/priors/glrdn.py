@@ -22,7 +22,7 @@ class GLRDN(nn.Module):
     """
 
     def __init__(
-        self, kind: str = "l2", weight: float = 40.0, start_fraction: float = 0.0, max_iter: int = 0
+        self, kind: str = "l2", weight: float = 10.0, start_fraction: float = 0.0, max_iter: int = 0
     ) -> None:
         super().__init__()
         require_choice("GLRDN's kind", kind, ["l2", "l1", "glr"])

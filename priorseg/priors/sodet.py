@@ -6,7 +6,7 @@
 The first network is trained, then frozen; the second is trained on K(I, M).
 """
 
-from typing import Any, Self
+from typing import Any
 
 import torch
 from detectron2.layers import Conv2d
@@ -52,7 +52,7 @@ class SODet(nn.Module):
         if _EXTRA_CHANNELS[fusion]:
             _widen_input(second, fusion)
 
-    def train(self, mode: bool = True) -> Self:
+    def train(self, mode: bool = True) -> "SODet":
         super().train(mode)
         self.first.eval()
         return self

@@ -1,6 +1,7 @@
 """What a model is, and what it costs."""
 
 from copy import deepcopy
+from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from priorseg.checkpoint import read_model
 from priorseg.checkpoint.model_file import FORMAT_VERSION
+from priorseg.checkpoint.starts import Conventions
 from priorseg.config import host
 from priorseg.files import StrPath
 from priorseg.modeling import CondInst
@@ -30,13 +32,12 @@ def describe_config(cfg: DictConfig) -> dict[str, Any]:
 def describe_model(path: StrPath) -> dict[str, Any]:
     model, card = read_model(path)
     network = card.architecture.get("second", card.architecture)
-    preprocessing = card.preprocessing | {key: network[key] for key in ("pixel_mean", "pixel_std")}
-    preprocessing["stride_in_1x1"] = network["backbone"].get("bottom_up", {}).get("stride_in_1x1")
+    conventions = Conventions.of(network, card.preprocessing["image_format"])
     return _costs(model) | {
         "format_version": FORMAT_VERSION,
         "classes": card.classes,
         "category_ids": card.category_ids,
-        "preprocessing": preprocessing,
+        "preprocessing": asdict(conventions) | card.preprocessing,
         "validation": card.scores,
     }
 

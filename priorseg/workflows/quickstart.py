@@ -4,7 +4,7 @@ import logging
 from itertools import count
 from pathlib import Path
 
-from priorseg.config import add_priors, get_config, set_data
+from priorseg.config import add_priors, get_config, host, set_data
 from priorseg.data.scenes import write_scenes
 from priorseg.engine import train
 from priorseg.evaluation import Scores, scores_for_json
@@ -25,6 +25,8 @@ def quickstart(out: Path, device: str | None = None, precision: str = "auto") ->
 
     cfg = get_config("condinst_tiny")
     add_priors(cfg, ["gada", "sgfem", "glrdn", "sodet"])
+    # The term is a length over an area, so pictures a quarter of the usual size get a quarter.
+    host(cfg).glrdn.weight /= 4
     set_data(cfg, str(data))
     cfg.train.output_dir, cfg.train.precision = literal(run), precision
     cfg.train.device = device or cfg.train.device

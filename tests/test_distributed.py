@@ -1,0 +1,51 @@
+"""Two processes on a CPU, through Gloo."""
+
+import torch
+import torch.distributed as dist
+from detectron2.utils import comm
+from helpers import example, tiny_config, tiny_model
+from torch.testing import assert_close
+
+from priorseg.checkpoint import read_model
+from priorseg.config import set_data
+from priorseg.engine import train
+from priorseg.inference import load
+
+
+def detection_losses(images):
+    torch.manual_seed(0)
+    model = tiny_model(
+        ["sgfem"],
+        ["model.backbone.bottom_up.norm=GN", "model.backbone.bottom_up.width=32"],
+        masks=False,
+    )
+    batch = [example([(6, 9, 150, 120), (100, 100, 130, 125)], (160, 192)), example((), (160, 192))]
+    return {name: x.detach() for name, x in model.train()(batch[images]).items()}
+
+
+def work(rank, scenes, folder):
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=2)
+    comm._LOCAL_PROCESS_GROUP = dist.new_group()
+    losses = detection_losses(slice(rank, rank + 1))
+    cfg = tiny_config(
+        ["gada", "sgfem", "glrdn", "sodet"],
+        ["train.max_iter=30", "train.accumulation=2", "dataloader.train.total_batch_size=4"],
+    )
+    set_data(cfg, str(scenes))
+    cfg.train.output_dir = str(folder / "run")
+    torch.save((losses, train(cfg)), folder / f"{rank}.pth")
+
+
+def test_two_ranks_match_one_and_train_both_steps(scenes, tmp_path):
+    torch.multiprocessing.spawn(work, (scenes, tmp_path), nprocs=2)
+    (first, scores), (second, _) = (torch.load(tmp_path / f"{rank}.pth") for rank in (0, 1))
+    assert_close(
+        {name: (first[name] + second[name]) / 2 for name in first}, detection_losses(slice(2))
+    )
+
+    alone = load(tmp_path / "run/model_final.pth", "cpu", "float32").evaluate(scenes)
+    # Each rank's batch norm has its own statistics, and the file has rank 0's.
+    assert scores["bbox"]["AP"] > 0
+    assert abs(scores["bbox"]["AP"] - alone["bbox"]["AP"]) < 0.1
+    assert read_model(tmp_path / "run")[1].scores

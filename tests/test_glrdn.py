@@ -1,0 +1,62 @@
+import itertools
+
+import pytest
+import torch
+from detectron2.utils.events import EventStorage
+from helpers import example, tiny_model
+from torch.testing import assert_close
+
+from priorseg.priors import GLRDN
+
+
+def neighbour_pairs(height, width):
+    cells = enumerate(itertools.product(range(height), range(width)))
+    return [
+        (u, v)
+        for (u, a), (v, b) in itertools.combinations(cells, 2)
+        if abs(a[0] - b[0]) + abs(a[1] - b[1]) == 1
+    ]
+
+
+def laplacian(height, width):
+    adjacency = torch.zeros(height * width, height * width)
+    for u, v in neighbour_pairs(height, width):
+        adjacency[u, v] = adjacency[v, u] = 1
+    return adjacency.sum(1).diag() - adjacency
+
+
+@pytest.mark.parametrize("kind", ["l2", "glr"])
+@pytest.mark.parametrize("size", [(5, 7), (1, 4), (1, 1)])
+def test_is_the_laplacians_quadratic_form(kind, size):
+    y, t = torch.rand(3, *size, requires_grad=True), torch.rand(3, *size) > 0.5
+    r = (y - t.float() if kind == "l2" else y).flatten(1)
+    expected = 2.5 * torch.einsum("nu,uv,nv->n", r, laplacian(*size), r) / r.shape[1]
+    loss = GLRDN(kind, weight=2.5)(y, t)
+    assert_close(loss, expected)
+    assert_close(torch.autograd.grad(loss.sum(), y), torch.autograd.grad(expected.sum(), y))
+
+
+def test_l1_sums_each_pair_once():
+    y, t = torch.rand(2, 4, 5), torch.rand(2, 4, 5) > 0.5
+    r = (y - t.float()).flatten(1)
+    expected = sum((r[:, u] - r[:, v]).abs() for u, v in neighbour_pairs(4, 5)) / 20
+    assert_close(GLRDN("l1", weight=1)(y, t), expected)
+
+
+@pytest.mark.parametrize(("iteration", "on"), [(0, False), (19, False), (20, True)])
+def test_switches_on_by_the_trainers_iteration(iteration, on):
+    model = tiny_model(["glrdn"], ["train.max_iter=360"])
+    with EventStorage(start_iter=iteration):
+        assert (model([example()])["loss_glrdn"] > 0) == on
+
+
+def test_padding_takes_no_part():
+    model = tiny_model(["glrdn"], ["model.glrdn.start_fraction=0"])
+    seen = []
+    model.glrdn.register_forward_hook(
+        lambda _, inputs, loss: seen.append((inputs[0].shape[1:], loss))
+    )
+    loss = model([example(size=(75, 100)), example(size=(130, 96))])["loss_glrdn"]
+    # The pixels 2, 6, 10, ... of each image itself.
+    assert [size for size, _ in seen] == [(19, 25), (32, 24)]
+    assert_close(loss, torch.cat([x for _, x in seen]).mean())
