@@ -1,6 +1,6 @@
 BIN := .conda/bin
 FETCHED := .bootstrap/micromamba/bin/micromamba
-CONDA ?= $(firstword $(shell for client in micromamba mamba conda; do command -v $$client; done) $(FETCHED))
+CONDA ?= $(firstword $(shell for client in micromamba mamba conda; do command -v $$client || true; done) $(FETCHED))
 ENVIRONMENT ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),environment-cuda.yml,environment.yml)
 
 .PHONY: quickstart test lint env

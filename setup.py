@@ -43,6 +43,8 @@ setup(
         "tqdm",
         "typer",
     ],
-    extras_require={"dev": ["build", "hypothesis", "import-linter", "mypy", "pytest", "ruff"]},
+    extras_require={
+        "dev": ["build", "hypothesis", "import-linter", "mypy~=2.5.0", "pytest", "ruff~=0.17.8"]
+    },
     entry_points={"console_scripts": ["priorseg = priorseg.cli:main"]},
 )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from detectron2.utils.registry import _convert_target_to_string
-from omegaconf import OmegaConf
+from omegaconf import MISSING, OmegaConf
 
 
 def to_plain(value: Any) -> Any:
@@ -25,4 +25,7 @@ def to_plain(value: Any) -> Any:
 
 def literal(text: object) -> str:
     """A user's text, escaped so that a config does not read "${...}" in it as a reference."""
+    if text == MISSING:
+        # OmegaConf has no escape for its "???", so an empty reference is put inside it.
+        return "?${oc.select:_,''}??"
     return re.sub(r"(\\*)\$\{", lambda match: 2 * match[1] + "\\${", str(text))

@@ -10,6 +10,7 @@ from helpers import run_cli
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from torchvision.ops import box_iou
 
 import priorseg
 from priorseg.data import read_rgb, shapes
@@ -51,7 +52,7 @@ def test_load_takes_files_arrays_and_lists(run, scenes):
     alone, (from_array, enlarged) = model(str(file)), model([read_rgb(file), large])
     assert torch.equal(alone.pred_masks, from_array.pred_masks)
     assert enlarged.pred_masks.shape[1:] == (288, 288)
-    assert (enlarged.pred_boxes.tensor[0] / 3 - alone.pred_boxes.tensor).abs().amax(1).min() < 2
+    assert box_iou(enlarged.pred_boxes.tensor[:1] / 3, alone.pred_boxes.tensor).max() > 0.8
     with pytest.raises(UserError, match="uint8"):
         model(large / 255)
 

@@ -30,7 +30,12 @@ def work(rank, scenes, folder):
     losses = detection_losses(slice(rank, rank + 1))
     cfg = tiny_config(
         ["gada", "sgfem", "glrdn", "sodet"],
-        ["train.max_iter=30", "train.accumulation=2", "dataloader.train.total_batch_size=4"],
+        [
+            "train.max_iter=30",
+            "train.accumulation=2",
+            "train.precision=float32",
+            "dataloader.train.total_batch_size=4",
+        ],
     )
     set_data(cfg, str(scenes))
     cfg.train.output_dir = str(folder / "run")
@@ -45,7 +50,6 @@ def test_two_ranks_match_one_and_train_both_steps(scenes, tmp_path):
     )
 
     alone = load(tmp_path / "run/model_final.pth", "cpu", "float32").evaluate(scenes)
-    # Each rank's batch norm has its own statistics, and the file has rank 0's.
     assert scores["bbox"]["AP"] > 0
     assert abs(scores["bbox"]["AP"] - alone["bbox"]["AP"]) < 0.1
     assert read_model(tmp_path / "run")[1].scores

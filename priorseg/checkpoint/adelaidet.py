@@ -26,7 +26,7 @@ def is_adelaidet(state: State) -> bool:
 
 
 def looks_published(state: State) -> bool:
-    """Whether it is shaped like the COCO models that AdelaiDet publishes: R50 or R101, 80 classes."""
+    """Whether it is shaped like AdelaiDet's published COCO models: R50 or R101, 80 classes."""
     bottlenecks = "backbone.bottom_up.res4.5.conv3.weight" in state
     return bottlenecks and len(state.get(f"{_HEAD}cls_logits.bias", ())) == 80
 

@@ -36,7 +36,8 @@ class Conventions:
 
     def __str__(self) -> str:
         stride = {True: ", stride in the 1x1", False: ", stride in the 3x3", None: ""}
-        return f"{self.image_format}, mean {self.pixel_mean}, std {self.pixel_std}{stride[self.stride_in_1x1]}"
+        colors = f"{self.image_format}, mean {self.pixel_mean}, std {self.pixel_std}"
+        return colors + stride[self.stride_in_1x1]
 
 
 MSRA = Conventions("BGR", [103.53, 116.28, 123.675], [1.0, 1.0, 1.0], stride_in_1x1=True)

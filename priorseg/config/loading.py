@@ -31,8 +31,8 @@ def get_config(config: StrPath) -> DictConfig:
     file = shipped.get(str(config), Path(config))
     if not file.is_file() or file.suffix not in (".py", ".yaml", ".yml"):
         raise UserError(
-            f"{config} is neither a config file nor a shipped config.{suggestion(str(config), shipped)} "
-            "`priorseg info` lists them."
+            f"{config} is neither a config file nor a shipped config."
+            f"{suggestion(str(config), shipped)} `priorseg info` lists them."
         )
     try:
         cfg = LazyConfig.load(str(file))

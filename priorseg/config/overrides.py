@@ -31,14 +31,8 @@ def apply_overrides(cfg: DictConfig, overrides: Sequence[str]) -> None:
 def _set(cfg: DictConfig, key: str, value: Any) -> None:
     path = key.split(".")
     # Under SODet, the host's keys are still reached as model.*.
-    if (
-        path[0] == "model"
-        and "second" in cfg.model
-        and path[1:]
-        and path[1] not in _keys(cfg.model)
-    ):
-        if path[1] in _keys(cfg.model.second) or not suggestion(path[1], _keys(cfg.model)):
-            path.insert(1, "second")
+    if path[0] == "model" and path[1:] and _is_the_hosts(cfg.model, path[1]):
+        path.insert(1, "second")
     if isinstance(value, dict) and "_target_" not in value:
         for name, entry in value.items():
             _set(cfg, f"{key}.{name}", entry)
@@ -60,6 +54,12 @@ def _set(cfg: DictConfig, key: str, value: Any) -> None:
         set_epochs(cfg, value)
     else:
         OmegaConf.update(cfg, ".".join(path), value, merge=False)
+
+
+def _is_the_hosts(model: DictConfig, name: str) -> bool:
+    if "second" not in model or name in _keys(model):
+        return False
+    return name in _keys(model.second) or not suggestion(name, _keys(model))
 
 
 def _keys(node: DictConfig | ListConfig) -> list[str]:

@@ -11,7 +11,7 @@ Record = dict[str, Any]
 
 @dataclass(frozen=True)
 class Dataset:
-    """`records` are Detectron2's dataset dicts, with XYXY boxes. They are shared: copy to change."""
+    """`records` are Detectron2's dataset dicts, with XYXY boxes. They are shared: copy them."""
 
     name: str
     classes: list[str]

@@ -14,6 +14,7 @@ class Sample(T.AugInput):
     A mask is kept as its outline and drawn once, when it is asked for.
     """
 
+    image: np.ndarray
     boxes: np.ndarray
 
     def __init__(
@@ -26,19 +27,21 @@ class Sample(T.AugInput):
         self.classes = [x["category_id"] for x in annotations]
         self._history: list[T.Transform] = []
         # Each object's outline, and how much of the history it has been through already.
-        self._outlines = [(x.get("segmentation"), 0) for x in annotations]
+        self._outlines: list[tuple[Any, int]] = [(x.get("segmentation"), 0) for x in annotations]
         self._clip_boxes()
 
     def transform(self, tfm: T.Transform) -> None:
         for step in T.TransformList([tfm]).transforms:
+            resizes = isinstance(step, T.ResizeTransform)
+            if resizes:
+                # Detectron2 rounds a very thin image's short side to nothing.
+                step.new_h, step.new_w = max(step.new_h, 1), max(step.new_w, 1)
             self.image = step.apply_image(self.image)
             self.boxes = step.apply_box(self.boxes)
             if self.prior_map is not None:
                 # Resized smoothly, like a picture; spared changes of colour, like a label.
-                resizes = isinstance(step, T.ResizeTransform)
-                self.prior_map = (step.apply_image if resizes else step.apply_segmentation)(
-                    self.prior_map
-                )
+                move = step.apply_image if resizes else step.apply_segmentation
+                self.prior_map = move(self.prior_map)
             self._history.append(step)
             self._trim_cut_objects()
             self._clip_boxes()
@@ -65,7 +68,7 @@ class Sample(T.AugInput):
 
     def _trim_cut_objects(self) -> None:
         """Fix what a crop left of each mask, so that later padding cannot bring the rest back."""
-        for index in np.flatnonzero((np.abs(self._clipped() - self.boxes) > 1e-3).any(1)):
+        for index in np.flatnonzero((np.abs(self._clipped() - self.boxes) > 1e-3).any(1)).tolist():
             if self._outlines[index][0] is not None:
                 rle = shapes.encode(self.mask(index))
                 self._outlines[index], self.boxes[index] = (

@@ -18,7 +18,8 @@ def write_scenes(folder: Path, *, train: int, val: int, size: int = 96, seed: in
     for number, (split, count) in enumerate({"train": train, "val": val}.items()):
         random = np.random.default_rng([seed, number])
         (folder / split).mkdir(parents=True, exist_ok=True)
-        images, annotations = [], []
+        images = []
+        annotations: list[dict[str, object]] = []
         for image_id in range(1, count + 1):
             picture, objects = _scene(random, size)
             name = f"{image_id:04}.png"

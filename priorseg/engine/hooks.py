@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch.distributed as dist
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.engine import HookBase, hooks
 from detectron2.utils import comm
@@ -71,6 +72,10 @@ class Validation(hooks.EvalHook):
             )
 
     def _validate(self) -> Scores:
+        if comm.get_world_size() > 1:
+            # Each rank has its own batch statistics; the scores must be those of the saved ones.
+            for buffer in self.model.buffers():
+                dist.broadcast(buffer, src=0)
         self.latest = self.score()
         if comm.is_main_process():
             scores = scores_for_json(self.latest)

@@ -135,7 +135,7 @@ def _connect_step_one(cfg: DictConfig) -> None:
 
 
 def _read_start(cfg: DictConfig) -> Start | None:
-    """Also gives `cfg` the preprocessing that the weights were trained with, where that is known."""
+    """Also gives `cfg` the preprocessing that the weights were trained with, if it is known."""
     if not cfg.train.init_checkpoint:
         return None
     start = read_start(cfg.train.init_checkpoint, "second" if "second" in cfg.model else "first")

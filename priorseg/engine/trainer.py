@@ -47,7 +47,8 @@ class Trainer(SimpleTrainer):
             with self.model.no_sync() if stays_local else nullcontext():
                 with self.runtime.autocast():
                     losses = self.model(batch)
-                self.scaler.scale(sum(losses.values()) / self.accumulation).backward()
+                total = torch.stack(list(losses.values())).sum()
+                self.scaler.scale(total / self.accumulation).backward()
             for name, loss in losses.items():
                 means[name] = means.get(name, 0) + loss.detach() / self.accumulation
         # Raises on a loss that is not finite, before the weights are spoilt.

@@ -1,6 +1,7 @@
 """The convolution that every model here is made of."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -41,7 +42,7 @@ class Conv2d(layers.Conv2d):
 
     def _folded(self) -> tuple[Tensor, Tensor | None, nn.Module | None]:
         """The kernel, the bias, and the norm that is left to apply."""
-        norm = self.norm
+        norm: Any = self.norm
         resting = isinstance(norm, nn.BatchNorm2d) and not norm.training
         if norm is None or not (resting or isinstance(norm, layers.FrozenBatchNorm2d)):
             return self.weight, self.bias, norm
@@ -60,7 +61,7 @@ def accelerate(model: nn.Module) -> None:
     for module in model.modules():
         if type(module) is layers.Conv2d:
             module.__class__ = Conv2d
-    model.to(memory_format=torch.channels_last)
+    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def fold_norms(model: nn.Module) -> None:

@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from priorseg.errors import UserError
-from priorseg.ops.conv import same_conv
+from priorseg.ops.conv import normal_start, same_conv
 from priorseg.ops.grids import Points, flatten_levels, pyramid_points
 from priorseg.ops.losses import FOCAL_BIAS, count_positives, focal_loss
 
@@ -65,18 +65,18 @@ class SGFEM(nn.Module):
             }
         )
         self.aux_classifier = nn.Conv2d(in_channels, num_classes, 3, padding=1)
-        for layer in (*self.convs, self.aux_classifier):
-            nn.init.normal_(layer.weight, std=0.01)
+        for layer in self.convs:
+            normal_start(layer)
+        normal_start(self.aux_classifier, bias=FOCAL_BIAS)
         # From zero, so that adding SGFEM to a trained model changes none of its predictions.
-        for layer in self.fusion.values():
-            nn.init.zeros_(layer.weight)
-        nn.init.constant_(self.aux_classifier.bias, FOCAL_BIAS)
+        for weight in self.fusion.parameters():
+            nn.init.zeros_(weight)
 
     def forward(self, features: Sequence[Tensor]) -> SubGrid:
         """`features` are the pyramid's (B, C, H, W) maps, finest first."""
         maps = [F.pad(x[..., 1:, 1:], (0, 1, 0, 1)) for x in features[:-1]]
-        for conv, norm in zip(self.convs, self.norms, strict=True):
-            maps = [norm(x).relu_() for x in same_conv(maps, conv.weight, None)]
+        for weight, norm in zip(self.convs.parameters(), self.norms, strict=True):
+            maps = [norm(x).relu_() for x in same_conv(maps, weight, None)]
         # Two cells on each side are the 3x3's padding; the third makes an odd size even.
         padded = [F.pad(x, (2, 3, 2, 3)) for x in maps]
         return SubGrid(

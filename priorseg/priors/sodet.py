@@ -35,8 +35,8 @@ class SODet(nn.Module):
     def __init__(
         self,
         *,
-        first: nn.Module,
-        second: nn.Module,
+        first: Any,
+        second: Any,
         fusion: str = "b",
         binary: bool = False,
         min_score: float = 0.4,
@@ -126,7 +126,7 @@ class WidenedConv(Conv2d):
         super()._load_from_state_dict(state, prefix, *args)
 
 
-def _widen_input(model: nn.Module, fusion: str) -> None:
+def _widen_input(model: Any, fusion: str) -> None:
     stem = model.backbone.bottom_up.stem
     stem.conv1 = WidenedConv(stem.conv1, fusion)
     mean, std = model.pixel_mean, model.pixel_std

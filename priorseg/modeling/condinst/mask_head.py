@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from priorseg.ops.conv import normal_start
 from priorseg.ops.dynamic_conv import dynamic_mask_logits, kernel_sizes
 from priorseg.ops.grids import Points, patches_at
 from priorseg.ops.masks import MASK_STRIDE
@@ -25,8 +26,7 @@ class DynamicMaskHead(nn.Module):
         super().__init__()
         self.reach = reach
         self.controller = nn.Conv2d(in_channels, sum(kernel_sizes(channels)), 3, padding=1)
-        nn.init.normal_(self.controller.weight, std=0.01)
-        nn.init.zeros_(self.controller.bias)
+        normal_start(self.controller)
 
     def kernels(self, box_tower: Sequence[Tensor], images: Tensor, points: Tensor) -> Tensor:
         """The controller at N points alone, given as (N,) indices: (N, 169), float32."""

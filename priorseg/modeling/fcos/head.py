@@ -4,12 +4,14 @@ Letters: B images, C channels, K classes, P points over all levels.
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from priorseg.errors import require_choice
 from priorseg.modeling.layers import Conv2d, conv_block
+from priorseg.ops.conv import normal_start
 from priorseg.ops.grids import Points
 from priorseg.ops.losses import FOCAL_BIAS
 
@@ -47,15 +49,14 @@ class FCOSHead(nn.Module):
         starts = {self.classifier: FOCAL_BIAS, self.box: box_bias}
         for layer in self.modules():
             if isinstance(layer, Conv2d):
-                nn.init.normal_(layer.weight, std=0.01)
-                nn.init.constant_(layer.bias, starts.get(layer, 0.0))
+                normal_start(layer, bias=starts.get(layer, 0.0))
 
     def forward(self, features: Sequence[Tensor]) -> dict[str, list[Tensor]]:
         """(B, C, H, W) maps -> a map a level for each predictor, and for "box_tower"."""
         towers = {"class": list(features), "box": list(features)}
         for name, tower in (("class", self.class_tower), ("box", self.box_tower)):
             for layer in tower:
-                towers[name] = layer.over_levels(towers[name])
+                towers[name] = cast(Conv2d, layer).over_levels(towers[name])
         return {
             "classifier": self.classifier.over_levels(towers["class"]),
             "box": self.box.over_levels(towers["box"]),
