@@ -24,7 +24,7 @@ setup(
     package_data={"priorseg": ["py.typed"]},
     # Detectron2 is needed too, but is not on PyPI.
     install_requires=[
-        "torch>=2.5",
+        "torch>=2.6",
         "torchvision",
         "fvcore",
         "huggingface_hub",
@@ -44,7 +44,16 @@ setup(
         "typer",
     ],
     extras_require={
-        "dev": ["build", "hypothesis", "import-linter", "mypy~=2.5.0", "pytest", "ruff~=0.17.8"]
+        "cityscapes": ["cityscapesscripts"],
+        "dev": [
+            "build",
+            "cityscapesscripts",
+            "hypothesis",
+            "import-linter",
+            "mypy~=2.5.0",
+            "pytest",
+            "ruff~=0.17.8",
+        ],
     },
     entry_points={"console_scripts": ["priorseg = priorseg.cli:main"]},
 )

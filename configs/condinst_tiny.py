@@ -12,6 +12,6 @@ dataloader.train.mapper.augmentations[0].update(short_edge_length=[96, 96], max_
 dataloader.test.mapper.augmentations[0].update(short_edge_length=96, max_size=160)
 dataloader.train.total_batch_size = 8
 
-optimizer.lr = 3e-3
+optimizer.lr, optimizer.params.backbone_factor = 3e-3, 1.0
 train.init_checkpoint = ""
 train.epochs = 7

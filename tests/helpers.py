@@ -5,7 +5,7 @@ from detectron2.config import instantiate
 from detectron2.structures import BitMasks, Boxes, Instances
 
 from priorseg.cli import main
-from priorseg.config import add_priors, apply_overrides, get_config, host
+from priorseg.config import add_priors, apply_overrides, get_config, host, set_size
 
 ROOT = Path(__file__).parents[1]
 
@@ -36,11 +36,41 @@ def tiny_config(priors=(), overrides=(), masks=True):
     return cfg
 
 
-def tiny_model(priors=(), overrides=(), masks=True):
-    cfg = tiny_config(priors, overrides, masks)
-    if "sodet" in priors:
+def small_config(name, priors=(), overrides=()):
+    """A shipped R-CNN or YOLOX, narrowed so that it trains from scratch in seconds."""
+    cfg = get_config(name)
+    cfg.train.update(device="cpu", init_checkpoint="")
+    cfg.dataloader.train.update(num_workers=0, total_batch_size=4)
+    cfg.optimizer.lr, cfg.optimizer.params.backbone_factor = 3e-3, 1.0
+    set_size(cfg, 96)
+    model = cfg.model
+    if name == "yolox_s":
+        model.backbone.bottom_up.width, model.head.channels, model.head.num_classes = 8, 32, 3
+    else:
+        model.backbone.bottom_up.update(depth=10, width=16, norm="BN", freeze_at=0)
+        model.backbone.out_channels = 16
+        model.proposal_generator.update(pre_nms_topk=[100, 100], post_nms_topk=[30, 30])
+        heads = model.roi_heads
+        heads.update(num_classes=3, batch_size_per_image=32)
+        for head in heads.get("box_heads") or [heads.box_head]:
+            head.fc_dims = [64, 64]
+        for head in heads.get("mask_heads") or [heads.get("mask_head", {})]:
+            head["conv_dims"] = [16, 16, 16]
+        if "gcnet" in name:
+            model.backbone.bottom_up.context_ratio = 1 / 4
+    add_priors(cfg, priors)
+    apply_overrides(cfg, overrides)
+    return cfg
+
+
+def build(cfg):
+    if "second" in cfg.model:
         cfg.model.first = instantiate(host(cfg))
     return instantiate(cfg.model)
+
+
+def tiny_model(priors=(), overrides=(), masks=True):
+    return build(tiny_config(priors, overrides, masks))
 
 
 def example(boxes=((10, 12, 50, 44), (40, 30, 90, 70)), size=(75, 100)):

@@ -41,9 +41,10 @@ def assert_agrees(ours, theirs):
 def test_head_outputs(model_file, arrays):
     model, _ = read_model(model_file)
     dense = model.dense(model.preprocess([{"image": arrays["image0"]}]))
+    outputs = dense._asdict() | {"centerness_logits": dense.quality_logits}
     for name in ("class_logits", "distances", "centerness_logits"):
         theirs = torch.cat([arrays[f"p{level}_{name}"].flatten(1).T for level in range(3, 8)])
-        assert_agrees(getattr(dense, name)[0].reshape(theirs.shape), theirs)
+        assert_agrees(outputs[name][0].reshape(theirs.shape), theirs)
     assert_agrees(model.mask_branch(dense.features)[0], arrays["mask_features"])
 
 
@@ -113,5 +114,5 @@ def test_published_models_get_their_preprocessing_and_classes(
         "toothbrush",
         90,
     )
-    assert model.selector.threshold_with_centerness == (config == "condinst_r50")
+    assert model.selector.threshold_with_quality == (config == "condinst_r50")
     assert str(MSRA) in capsys.readouterr().err

@@ -71,7 +71,7 @@ def test_a_fused_output_changes_that_output_above_the_finest_level(name):
     for output, field in {
         "classifier": "class_logits",
         "box": "distances",
-        "centerness": "centerness_logits",
+        "centerness": "quality_logits",
     }.items():
         changed = (getattr(before, field) - getattr(after, field))[0].reshape(
             len(before.points.xy), -1

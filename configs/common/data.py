@@ -31,7 +31,7 @@ dataloader.train = L(build_detection_train_loader)(
         masks=None,
         classes="${...classes}",
     ),
-    total_batch_size=4,
+    total_batch_size="${train.unfitted.batch}",
     # On a CPU, workers would only take cores from the model.
     num_workers=4 if torch.cuda.is_available() else 0,
 )
@@ -51,4 +51,5 @@ dataloader.evaluator = L(COCOMetric)(
     split="${..test.dataset.split}",
     images="${..test.dataset.images}",
     classes="${..classes}",
+    protocol="coco",
 )

@@ -2,20 +2,19 @@
 
 import torch
 from detectron2.config import LazyCall as L
-from detectron2.solver import get_default_optimizer_params
 from fvcore.common.param_scheduler import CosineParamScheduler, MultiStepParamScheduler
 
-from priorseg.engine import WarmUp
+from priorseg.engine import WarmUp, parameter_groups
 
 AdamW = L(torch.optim.AdamW)(
-    params=L(get_default_optimizer_params)(weight_decay_norm=0.0),
-    lr=2e-4,
+    params=L(parameter_groups)(lr="${..lr}", backbone_factor=0.2),
+    lr=5e-4,
     weight_decay=0.05,
     fused=True,
 )
 
 SGD = L(torch.optim.SGD)(
-    params=L(get_default_optimizer_params)(weight_decay_norm=0.0),
+    params=L(parameter_groups)(lr="${..lr}"),
     lr=0.01,
     momentum=0.9,
     weight_decay=1e-4,

@@ -11,14 +11,16 @@ train = dict(
     precision="auto",
     accumulation=1,
     clip_norm=35.0,
+    ema_decay=None,  # if set, a moving average of the weights is what is scored and saved
+    closing_start=1.0,  # the share of the run after which Mosaic and MixUp stop
     cache_maps=True,  # SODet's; False computes them at every step
     log_period=20,
     ddp=dict(broadcast_buffers=False, find_unused_parameters=False, fp16_compression=False),
-    # priorseg's trainer works these four out, unless you set them...
+    # priorseg's trainer works these four and the batch out, unless you set them...
     max_iter="${.unfitted.max_iter}",
     eval_period="${.unfitted.period}",
     checkpointer=dict(period="${..unfitted.period}", max_to_keep=2),
     amp=dict(enabled="${..unfitted.amp}"),
     # ...and Detectron2's own script takes these values.
-    unfitted=dict(max_iter=90000, period=5000, amp=False),
+    unfitted=dict(batch=2, max_iter=90000, period=5000, amp=False),
 )

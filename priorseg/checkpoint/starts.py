@@ -1,12 +1,14 @@
-"""Weights to start training from: a model file, a Detectron2 checkpoint, or an ImageNet ResNet."""
+"""Weights to start from: a model file, another project's checkpoint, or an ImageNet ResNet."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from detectron2.checkpoint.c2_model_loading import convert_basic_c2_names
+from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 
-from priorseg.checkpoint.adelaidet import is_adelaidet
+from priorseg.checkpoint import adelaidet, rcnn, yolox
+from priorseg.checkpoint.class_layers import count_classes
 from priorseg.checkpoint.model_file import CARD_KEY, ModelCard
 from priorseg.checkpoint.storage import State, read_checkpoint
 from priorseg.errors import UserError
@@ -42,6 +44,8 @@ class Conventions:
 
 MSRA = Conventions("BGR", [103.53, 116.28, 123.675], [1.0, 1.0, 1.0], stride_in_1x1=True)
 TORCHVISION = Conventions("RGB", [123.675, 116.28, 103.53], [58.395, 57.12, 57.375], False)
+RAW_BGR = Conventions("BGR", [0.0, 0.0, 0.0], [1.0, 1.0, 1.0], stride_in_1x1=None)
+COCO = {x["name"]: x["id"] for x in COCO_CATEGORIES if x["isthing"]}
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,10 @@ def read_start(path: str, sodet_step: str) -> Start:
     state = content["model"]
     if CARD_KEY in content:
         return _from_model_file(state, ModelCard.of_checkpoint(content, path), sodet_step)
-    if is_adelaidet(state):
+    if adelaidet.is_adelaidet(state):
         raise UserError(f"{path} is AdelaiDet's. Start from what `priorseg convert` makes of it.")
+    if yolox.is_yolox(state) or rcnn.is_rcnn(state):
+        return import_detector(content)
     if "res_conv1_bn_s" in state:
         return Start(backbone_weights(_from_caffe2(state)), conventions=MSRA)
     from_torchvision = "conv1.weight" in state or content.get("__author__") in (
@@ -68,6 +74,21 @@ def read_start(path: str, sodet_step: str) -> Start:
     if "conv1.weight" in state or "stem.conv1.weight" in state:
         state = backbone_weights(state)
     return Start(state, conventions=TORCHVISION if from_torchvision else None)
+
+
+def import_detector(content: dict[str, Any]) -> Start:
+    """A whole detector's checkpoint under priorseg's names, with what its maker implies."""
+    state, conventions, published = content["model"], None, False
+    if adelaidet.is_adelaidet(state):
+        published = adelaidet.looks_published(state)
+        state, conventions = adelaidet.from_adelaidet(state), MSRA if published else None
+    elif yolox.is_yolox(state):
+        state, conventions, published = yolox.from_yolox(state), RAW_BGR, True
+    elif rcnn.is_rcnn(state):
+        state, published = rcnn.from_rcnn(state), rcnn.is_from_model_zoo(content)
+        conventions = MSRA if published or rcnn.descends_from_msra(state) else None
+    is_coco = published and count_classes(state) == len(COCO)
+    return Start(state, list(COCO) if is_coco else None, conventions)
 
 
 def _from_model_file(state: State, card: ModelCard, sodet_step: str) -> Start:

@@ -15,6 +15,13 @@ from priorseg.files import StrPath
 
 State = dict[str, Tensor]
 
+# Other trainers, YOLOX's among them, leave a NumPy number such as the best AP beside the weights.
+_NUMPY_NUMBERS: list[Any] = [
+    *((np.float64(0).__reduce__()[0], f"numpy.{x}.multiarray.scalar") for x in ("core", "_core")),
+    np.dtype,
+    *(type(np.dtype(x)) for x in ("float32", "float64", "int64")),
+]
+
 # iopath's telemetry does nothing here but print a traceback.
 PathManager.set_logging(False)
 
@@ -45,7 +52,8 @@ def read_checkpoint(path: StrPath) -> dict[str, Any]:
         elif file.suffix == ".safetensors":
             content = safetensors.torch.load_file(file)
         else:
-            content = torch.load(file, map_location="cpu", weights_only=True)
+            with torch.serialization.safe_globals(_NUMPY_NUMBERS):
+                content = torch.load(file, map_location="cpu", weights_only=True)
         content = content if "model" in content else {"model": content.get("blobs", content)}
         return content | {
             "model": {name: torch.as_tensor(x) for name, x in content["model"].items()}

@@ -6,6 +6,8 @@ from typing import Any
 
 from detectron2.data.transforms import Augmentation
 from detectron2.layers import ShapeSpec
+from detectron2.modeling.box_regression import Box2BoxTransform
+from detectron2.modeling.matcher import Matcher
 from torch import nn
 
 from priorseg.errors import UserError
@@ -17,6 +19,7 @@ _PACKAGES = (
     "detectron2.layers.",
     "detectron2.data.transforms.",
 )
+_KINDS = (nn.Module, Augmentation, ShapeSpec, Matcher, Box2BoxTransform)
 
 
 def build(description: Any, trust: Sequence[type] = ()) -> Any:
@@ -45,7 +48,7 @@ def _resolve(name: object, trust: Sequence[type]) -> type:
             found = None
     if (
         isinstance(found, type)
-        and issubclass(found, nn.Module | Augmentation | ShapeSpec)
+        and issubclass(found, _KINDS)
         and f"{found.__module__}.".startswith(_PACKAGES)
         # These wrappers build whatever an MMDetection config names.
         and "mmdet" not in found.__module__

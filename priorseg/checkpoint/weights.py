@@ -1,19 +1,17 @@
 """Putting weights into a model. A weight that does not fit is an error, never a warning."""
 
 import logging
-import re
 from collections.abc import Collection, Sequence
 
 from torch import nn
 
+from priorseg.checkpoint.class_layers import carry_over
 from priorseg.checkpoint.storage import State
 from priorseg.errors import UserError
 from priorseg.files import StrPath
 from priorseg.modeling.backbones.imagenet import BACKBONE
 
 logger = logging.getLogger(__name__)
-# Layers with one row for each class.
-_CLASS_LAYER = re.compile(r"classifier\.(weight|bias)$")
 _ADDED_CHANNELS = "conv1.extra_weight"
 
 
@@ -37,15 +35,10 @@ def initialize(
     own = model.state_dict()
     parts = {_part(name) for name in state} | {BACKBONE}
     fresh = {name for name in own if _part(name) not in parts or name.endswith(_ADDED_CHANNELS)}
-    state = dict(state)
-    for name in filter(_CLASS_LAYER.search, state.keys() & own.keys()):
-        if state[name].shape[1:] != own[name].shape[1:]:
-            continue
-        if source_classes is not None or len(state[name]) != len(own[name]):
-            rows = dict(zip(source_classes or (), state[name], strict=False))
-            state[name] = own[name].clone()
-            for index, label in enumerate(classes):
-                state[name][index] = rows.get(label, own[name][index])
+    state = {
+        name: carry_over(name, x, own[name], classes, source_classes) if name in own else x
+        for name, x in state.items()
+    }
     _require_fit(own, state, source, may_lack=fresh)
     model.load_state_dict(state, strict=False)
     new_parts = sorted({_part(name) for name in own} - parts)
@@ -56,7 +49,9 @@ def initialize(
 
 def _part(name: str) -> str:
     if name.startswith(BACKBONE):
-        return BACKBONE
+        return "global context" if ".activation." in name else BACKBONE
+    if name.startswith("roi_heads."):
+        return name.split(".")[1]
     return "pyramid" if name.startswith("backbone.") else name.split(".")[0]
 
 

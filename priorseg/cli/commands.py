@@ -32,7 +32,10 @@ Priors = Annotated[
     str, Option("--with", help="Any of gada,sgfem,glrdn,sodet; or random_shift, random_crop.")
 ]
 Size = Annotated[
-    int | None, Option(min=32, help="The short side; the long side is at most 5/3 of it.")
+    int | None,
+    Option(
+        min=32, help="The short side; the long side is at most 5/3 of it. For YOLOX, the long side."
+    ),
 ]
 Device = Annotated[
     str | None, Option(help="cpu, cuda, cuda:1, ...  [default: a GPU if there is one]")
@@ -124,6 +127,7 @@ def evaluate(
     model: Model,
     data: Data,
     images: Images = None,
+    protocol: Annotated[str, Option(help="coco; or cityscapes, to add its own mask AP.")] = "coco",
     json_file: JsonFile = None,
     device: Device = None,
     precision: Precision = "float32",
@@ -132,7 +136,7 @@ def evaluate(
     from priorseg.evaluation import format_scores, scores_for_json
     from priorseg.inference import load
 
-    scores = load(model, device, precision).evaluate(data, images)
+    scores = load(model, device, precision).evaluate(data, images, protocol)
     print(format_scores(scores))
     if json_file:
         write_json(json_file, scores_for_json(scores))
@@ -156,7 +160,7 @@ def predict(
 
 @app.command()
 def convert(
-    checkpoint: Annotated[str, Argument(help="From AdelaiDet, or from Detectron2's own trainer.")],
+    checkpoint: Annotated[str, Argument(help="From Detectron2, AdelaiDet or YOLOX.")],
     config: Annotated[str, Option(help="The config of the same architecture.")],
     out: Annotated[Path, Option(help="The model file to write.")],
     overrides: Overrides = None,

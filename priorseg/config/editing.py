@@ -23,30 +23,48 @@ def host(cfg: DictConfig) -> DictConfig:
     return cfg.model.get("second", cfg.model)
 
 
+def family(cfg: DictConfig) -> str:
+    """One of "rcnn", "yolox" and "fcos", which CondInst is too."""
+    model = host(cfg)
+    if "roi_heads" in model:
+        return "rcnn"
+    return "fcos" if "decoder" in model else "yolox"
+
+
 def add_priors(cfg: DictConfig, names: Iterable[str]) -> None:
     """Plug in the priors of configs/common/priors.py. One that is there already is kept."""
     names = set(names)
     for name in names:
         require_choice("A prior", name, PRIORS)
-        if name in ("glrdn", "sodet") and "mask_head" not in host(cfg):
-            raise UserError(f"{name} works on masks, and this model predicts none. Use a CondInst.")
+        if name in ("glrdn", "sodet") and cfg.dataloader.train.mapper.masks is None:
+            raise UserError(
+                f"{name} works on masks, and this model predicts none. "
+                "Use a CondInst or a Mask R-CNN."
+            )
+        if name == "sgfem" and family(cfg) == "rcnn":
+            raise UserError(
+                "sgfem mends the scores of a one-stage detector's grid, and an R-CNN scores "
+                "regions pooled wherever they lie. Use an FCOS, a CondInst or a YOLOX."
+            )
     shifts = [name for name in _SHIFTS if name in names]
     if len(shifts) > 1:
         raise UserError(f"{' and '.join(shifts)} are alternatives. Choose one.")
-    priors = LazyConfig.load(str(shipped_folder() / "common" / "priors.py"))
+    shipped = LazyConfig.load(str(shipped_folder() / "common" / "priors.py"))
+    priors = {name: shipped.get(f"{name}_{family(cfg)}", shipped[name]) for name in names}
     mapper = cfg.dataloader.train.mapper
     for name in shifts:
-        if (
-            mapper.shift is None
-            or to_plain(mapper.shift)["_target_"] != to_plain(priors[name])["_target_"]
-        ):
+        if mapper.shift is None or _target(mapper.shift) != _target(priors[name]):
             mapper.shift = priors[name]
     for name in ("sgfem", "glrdn"):
         if name in names and host(cfg).get(name) is None:
             host(cfg)[name] = priors[name]
     if "sodet" in names and "second" not in cfg.model:
-        priors.sodet.second = cfg.model
-        cfg.model = priors.sodet
+        priors["sodet"].second = cfg.model
+        cfg.model = priors["sodet"]
+
+
+def _target(node: DictConfig) -> str:
+    return to_plain({"_target_": node._target_})["_target_"]
 
 
 def set_data(cfg: DictConfig, data: str, val: str | None = None, images: str | None = None) -> None:
@@ -68,7 +86,7 @@ def set_data(cfg: DictConfig, data: str, val: str | None = None, images: str | N
 
 def set_classes(cfg: DictConfig, names: Sequence[str], ids: Sequence[int]) -> None:
     cfg.dataloader.classes = {"names": [literal(name) for name in names], "ids": list(ids)}
-    host(cfg).head.num_classes = len(names)
+    host(cfg)["roi_heads" if family(cfg) == "rcnn" else "head"].num_classes = len(names)
 
 
 def set_epochs(cfg: DictConfig, epochs: float | None) -> None:
@@ -76,21 +94,22 @@ def set_epochs(cfg: DictConfig, epochs: float | None) -> None:
 
 
 def set_size(cfg: DictConfig, size: int) -> None:
-    """The short side at test time. Training's range of sizes scales with it."""
+    """The short side at test time, or YOLOX's square. Training's sizes scale with it."""
     name = ResizeShortestEdge.__name__
     test, train = (
-        [x for x in loader.mapper.augmentations if to_plain(x)["_target_"].endswith(name)]
+        [x for x in loader.mapper.augmentations if _target(x).endswith(name)]
         for loader in (cfg.dataloader.test, cfg.dataloader.train)
     )
     if not test or not isinstance(test[0].short_edge_length, int):
         raise UserError(f"--size needs a {name} of one size in the config's test mapper.")
     factor = size / test[0].short_edge_length
+    square = test[0].max_size == test[0].short_edge_length
     for resize in (*test, *train):
         short = resize.short_edge_length
         resize.short_edge_length = (
             round(short * factor) if isinstance(short, int) else [round(x * factor) for x in short]
         )
-        resize.max_size = round(size * 5 / 3)
+        resize.max_size = size if square else round(size * 5 / 3)
 
 
 def get_conventions(cfg: DictConfig) -> Conventions:

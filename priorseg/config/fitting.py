@@ -40,7 +40,10 @@ def fit_to_data(cfg: DictConfig) -> Dataset:
 
 
 def _fit_schedule(cfg: DictConfig, images: int) -> None:
-    train, batch = cfg.train, cfg.dataloader.train.total_batch_size
+    train, loader = cfg.train, cfg.dataloader.train
+    if is_unfitted(loader, "total_batch_size"):
+        loader.total_batch_size = train.unfitted.batch * comm.get_world_size()
+    batch = loader.total_batch_size
     if batch < 1 or batch % comm.get_world_size() or train.accumulation < 1:
         raise UserError(
             f"The batch ({batch}) must be a positive multiple of the count of processes "

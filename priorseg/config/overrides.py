@@ -68,8 +68,12 @@ def _keys(node: DictConfig | ListConfig) -> list[str]:
     keys = [str(key) for key in node]
     if "_target_" in node:
         target = locate(node._target_) if isinstance(node._target_, str) else node._target_
-        parameters = inspect.signature(target).parameters.values()
-        keys += [x.name for x in parameters if x.kind not in (x.VAR_KEYWORD, x.VAR_POSITIONAL)]
+        # A class that takes **arguments hands them to its base.
+        for maker in getattr(target, "__mro__", [target]):
+            parameters = inspect.signature(maker).parameters.values()
+            keys += [x.name for x in parameters if x.kind not in (x.VAR_KEYWORD, x.VAR_POSITIONAL)]
+            if all(x.kind != x.VAR_KEYWORD for x in parameters):
+                break
     return keys
 
 

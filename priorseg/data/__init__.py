@@ -3,6 +3,17 @@
 from priorseg.data.dataset import Dataset
 from priorseg.data.images import read_rgb
 from priorseg.data.mapper import Mapper
+from priorseg.data.mixing import HSVJitter, MixUp, Mosaic
 from priorseg.data.sources import has_split, load_records, open_dataset
 
-__all__ = ["Dataset", "Mapper", "has_split", "load_records", "open_dataset", "read_rgb"]
+__all__ = [
+    "Dataset",
+    "HSVJitter",
+    "Mapper",
+    "MixUp",
+    "Mosaic",
+    "has_split",
+    "load_records",
+    "open_dataset",
+    "read_rgb",
+]

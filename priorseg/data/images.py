@@ -26,6 +26,15 @@ def read_rgb(path: StrPath) -> np.ndarray:
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
+def read_ids(path: StrPath) -> np.ndarray:
+    """A picture whose pixels are numbers of objects: (H, W) integers."""
+    with _opened(path) as image:
+        ids = np.asarray(image)
+    if ids.ndim != 2:
+        raise UserError(f"{path} has colours, not one id a pixel. Use the file as it was made.")
+    return ids
+
+
 @contextmanager
 def _opened(path: StrPath) -> Iterator[Image.Image]:
     try:

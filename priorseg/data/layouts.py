@@ -52,7 +52,9 @@ class ImageFinder:
     def __init__(self, file: Path, images: Path | None) -> None:
         beside = file.parent.parent if file.parent.name == "annotations" else file.parent
         self.root = images or beside
-        named = [self.root / file.stem, self.root / file.stem.rpartition("_")[2]]
+        # COCO-minitrain is a part of train2017.
+        split = file.stem.rpartition("_")[2].replace("minitrain", "train")
+        named = [self.root / file.stem, self.root / split]
         folders = [*named, self.root / "images" / named[1].name, self.root]
         self.folders = [str(folder) for folder in folders if folder.is_dir()]
 

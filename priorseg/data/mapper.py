@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from detectron2.data import transforms as T
@@ -12,6 +13,7 @@ from PIL import Image
 
 from priorseg.data.dataset import Record
 from priorseg.data.images import read_rgb
+from priorseg.data.mixing import Mixer
 from priorseg.data.sample import Sample
 from priorseg.data.sources import class_names
 from priorseg.errors import UserError, require_choice
@@ -22,6 +24,7 @@ class Mapper:
     """Takes the place of Detectron2's `DatasetMapper`, and lets augmentations see the boxes.
 
     Args:
+        mixing: Mosaic and MixUp, which run first and draw further images from `records`.
         shift: an augmentation that runs after all the others, as GADA must.
         masks: "targets" gives CondInst's `gt_mask_targets` and `gt_centers`; "full" gives
             `gt_masks`; None gives no masks.
@@ -33,6 +36,8 @@ class Mapper:
         *,
         is_train: bool,
         augmentations: Sequence[T.Augmentation],
+        mixing: Sequence[Mixer] = (),
+        records: Sequence[Record] = (),
         shift: T.Augmentation | None = None,
         image_format: str = "RGB",
         masks: str | None = None,
@@ -41,47 +46,49 @@ class Mapper:
         require_choice("image_format", image_format, ["RGB", "BGR"])
         require_choice("The mapper's masks", masks, ["targets", "full", None])
         self.is_train, self.image_format, self.masks = is_train, image_format, masks
+        self.mixing, self.records = list(mixing), records
         self.mirrored = _mirrored_classes(class_names(classes) or [])
         self.augmentations = T.AugmentationList([*augmentations, *([shift] if shift else [])])
 
     def __call__(self, record: Record) -> dict[str, Any]:
-        rgb = read_rgb(record["file_name"])
-        height, width = rgb.shape[:2]
-        if (record.get("height", height), record.get("width", width)) != (height, width):
-            raise UserError(
-                f"{record['file_name']} is {width}x{height}, but was annotated as "
-                f"{record['width']}x{record['height']}. Use the image that was annotated."
-            )
-        return self.map_image(rgb, record)
+        return self.map_image(_read_annotated(record), record)
 
     def map_image(self, rgb: np.ndarray, record: Record) -> dict[str, Any]:
         """`rgb` is (H, W, 3) uint8. A record's "prior_map_file" is SODet's map of the image."""
-        height, width = rgb.shape[:2]
-        annotations = record.get("annotations", []) if self.is_train else []
-        prior_map = None
-        if "prior_map_file" in record:
-            with Image.open(record["prior_map_file"]) as stored:
-                prior_map = np.asarray(stored.resize((width, height), Image.Resampling.BILINEAR))
-        image = rgb[..., ::-1] if self.image_format == "BGR" else rgb
-        sample = Sample(image, [x for x in annotations if not x.get("iscrowd")], prior_map)
+        sample = self._sample(rgb, record)
+        for mix in self.mixing:
+            sample = mix(sample, self._draw)
         self.augmentations(sample)
 
         inputs = {key: value for key, value in record.items() if key != "annotations"}
-        inputs |= {
-            "height": height,
-            "width": width,
-            "image": _tensor(sample.image).permute(2, 0, 1),
-        }
+        inputs["height"], inputs["width"] = rgb.shape[:2]
+        inputs["image"] = _tensor(sample.image).permute(2, 0, 1)
         if sample.prior_map is not None:
             inputs["prior_map"] = _tensor(sample.prior_map) / 255
         if self.is_train:
             inputs["instances"] = self._instances(sample)
         return inputs
 
+    def _sample(self, rgb: np.ndarray, record: Record) -> Sample:
+        given = record.get("annotations", []) if self.is_train else []
+        objects = [x for x in given if not x.get("iscrowd")]
+        if self.masks is None:
+            objects = [x | {"segmentation": None} for x in objects]
+        prior_map = None
+        if "prior_map_file" in record:
+            with Image.open(record["prior_map_file"]) as stored:
+                prior_map = np.asarray(
+                    stored.resize((rgb.shape[1], rgb.shape[0]), Image.Resampling.BILINEAR)
+                )
+        image = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR) if self.image_format == "BGR" else rgb
+        return Sample(image, objects, prior_map, self.mirrored)
+
+    def _draw(self) -> Sample:
+        record = self.records[np.random.randint(len(self.records))]
+        return self._sample(_read_annotated(record), record)
+
     def _instances(self, sample: Sample) -> Instances:
-        size = sample.image.shape[:2]
-        swap = self.mirrored if sample.is_mirrored() else {}
-        classes = torch.tensor([swap.get(x, x) for x in sample.classes], dtype=torch.int64)
+        size, classes = sample.image.shape[:2], torch.tensor(sample.classes, dtype=torch.int64)
         instances = Instances(size, gt_boxes=Boxes(_tensor(sample.boxes)), gt_classes=classes)
         if self.masks is None:
             return instances
@@ -94,6 +101,17 @@ class Mapper:
             targets, centers = zip(mask_targets(empty), *map(mask_targets, masks), strict=True)
             instances.gt_mask_targets, instances.gt_centers = torch.cat(targets), torch.cat(centers)
         return instances
+
+
+def _read_annotated(record: Record) -> np.ndarray:
+    rgb = read_rgb(record["file_name"])
+    height, width = rgb.shape[:2]
+    if (record.get("height", height), record.get("width", width)) != (height, width):
+        raise UserError(
+            f"{record['file_name']} is {width}x{height}, but was annotated as "
+            f"{record['width']}x{record['height']}. Use the image that was annotated."
+        )
+    return rgb
 
 
 def _mirrored_classes(names: list[str]) -> dict[int, int]:

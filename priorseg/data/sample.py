@@ -1,5 +1,7 @@
 """An image and everything that must move with it, on its way through the augmentations."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,26 +10,36 @@ from detectron2.data import transforms as T
 from priorseg.data import shapes
 
 
+@dataclass
+class _Outline:
+    shape: Any  # polygons, an RLE, or None
+    pending: list[T.Transform]  # what the image has been through since
+
+
 class Sample(T.AugInput):
     """After every transform, `boxes` is (N, 4) XYXY and holds what is still in view.
 
     A mask is kept as its outline and drawn once, when it is asked for.
+
+    Args:
+        mirrored: the class that each class becomes under a flip, where it changes.
     """
 
     image: np.ndarray
     boxes: np.ndarray
 
     def __init__(
-        self, image: np.ndarray, annotations: list[dict[str, Any]], prior_map: np.ndarray | None
+        self,
+        image: np.ndarray,
+        annotations: Sequence[dict[str, Any]] = (),
+        prior_map: np.ndarray | None = None,
+        mirrored: Mapping[int, int] | None = None,
     ) -> None:
-        super().__init__(
-            image, boxes=np.array([x["bbox"] for x in annotations], float).reshape(-1, 4)
-        )
-        self.prior_map = prior_map
+        boxes = np.array([x["bbox"] for x in annotations], float).reshape(-1, 4)
+        super().__init__(image, boxes=boxes)
+        self.prior_map, self.mirrored = prior_map, mirrored or {}
         self.classes = [x["category_id"] for x in annotations]
-        self._history: list[T.Transform] = []
-        # Each object's outline, and how much of the history it has been through already.
-        self._outlines: list[tuple[Any, int]] = [(x.get("segmentation"), 0) for x in annotations]
+        self._outlines = [_Outline(x.get("segmentation"), []) for x in annotations]
         self._clip_boxes()
 
     def transform(self, tfm: T.Transform) -> None:
@@ -42,26 +54,31 @@ class Sample(T.AugInput):
                 # Resized smoothly, like a picture; spared changes of colour, like a label.
                 move = step.apply_image if resizes else step.apply_segmentation
                 self.prior_map = move(self.prior_map)
-            self._history.append(step)
+            if isinstance(step, T.HFlipTransform | T.VFlipTransform):
+                self.classes = [self.mirrored.get(x, x) for x in self.classes]
+            for outline in self._outlines:
+                outline.pending.append(step)
             self._trim_cut_objects()
             self._clip_boxes()
 
+    def take_objects(self, other: "Sample", move: T.Transform | None = None) -> None:
+        """Adds `other`'s objects. `move` takes its image's points to this image's."""
+        move = move or T.NoOpTransform()
+        self.boxes = np.concatenate([self.boxes, move.apply_box(other.boxes)])
+        self.classes += other.classes
+        self._outlines += [_Outline(x.shape, [*x.pending, move]) for x in other._outlines]
+        self.prior_map = None  # It shows only some of the objects now.
+        self._trim_cut_objects()
+        self._clip_boxes()
+
     def mask(self, index: int) -> np.ndarray:
         """(H, W) booleans."""
-        outline, done = self._outlines[index]
-        pending = T.TransformList(self._history[done:])
-        if isinstance(outline, list):
-            polygons = [
-                pending.apply_coords(np.array(p, float).reshape(-1, 2)).ravel() for p in outline
-            ]
-            return shapes.decode(shapes.to_rle(polygons, *self.image.shape[:2])).view(bool)
-        pixels = shapes.decode(shapes.to_rle(outline, *outline["size"]))
-        return pending.apply_segmentation(pixels) > 0
-
-    def is_mirrored(self) -> bool:
-        return (
-            sum(isinstance(x, T.HFlipTransform | T.VFlipTransform) for x in self._history) % 2 == 1
-        )
+        shape, pending = self._outlines[index].shape, T.TransformList(self._outlines[index].pending)
+        if isinstance(shape, list):
+            points = [pending.apply_coords(np.array(p, float).reshape(-1, 2)) for p in shape]
+            rle = shapes.to_rle([x.ravel() for x in points], *self.image.shape[:2])
+            return shapes.decode(rle).view(bool)
+        return pending.apply_segmentation(shapes.decode(shapes.to_rle(shape, *shape["size"]))) > 0
 
     def _clipped(self) -> np.ndarray:
         return self.boxes.clip(0, self.image.shape[1::-1] * 2)
@@ -69,12 +86,9 @@ class Sample(T.AugInput):
     def _trim_cut_objects(self) -> None:
         """Fix what a crop left of each mask, so that later padding cannot bring the rest back."""
         for index in np.flatnonzero((np.abs(self._clipped() - self.boxes) > 1e-3).any(1)).tolist():
-            if self._outlines[index][0] is not None:
+            if self._outlines[index].shape is not None:
                 rle = shapes.encode(self.mask(index))
-                self._outlines[index], self.boxes[index] = (
-                    (rle, len(self._history)),
-                    shapes.extent(rle),
-                )
+                self._outlines[index], self.boxes[index] = _Outline(rle, []), shapes.extent(rle)
 
     def _clip_boxes(self) -> None:
         boxes = self._clipped()

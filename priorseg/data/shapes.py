@@ -1,5 +1,6 @@
 """An object's outline, as COCO stores it: a list of polygons, or a run-length encoding."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,21 @@ def to_rle(shape: Shape, height: int, width: int) -> Rle:
 
 def encode(mask: np.ndarray) -> Rle:
     """(H, W) booleans -> an encoding that JSON can hold."""
-    rle = coco_mask.encode(np.asfortranarray(mask).view(np.uint8))
+    return _as_text(coco_mask.encode(np.asfortranarray(mask).view(np.uint8)))
+
+
+def encode_each(ids: np.ndarray) -> Iterator[tuple[int, Rle]]:
+    """(H, W) integers -> each value and the encoding of its pixels, from one pass over them."""
+    pixels = ids.ravel(order="F")
+    edges = np.concatenate([[0], np.flatnonzero(pixels[1:] != pixels[:-1]) + 1, [pixels.size]])
+    values = pixels[edges[:-1]]
+    for value in np.unique(values).tolist():
+        runs = np.column_stack([edges[:-1], edges[1:]])[values == value].ravel()
+        counts = np.trim_zeros(np.diff(runs, prepend=0, append=pixels.size), "b")
+        yield value, _as_text(to_rle({"size": ids.shape, "counts": counts.tolist()}, *ids.shape))
+
+
+def _as_text(rle: Rle) -> Rle:
     return {"size": rle["size"], "counts": rle["counts"].decode()}
 
 

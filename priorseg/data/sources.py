@@ -1,6 +1,6 @@
 """What a config's `names` may be: a COCO json, a folder, or a name in Detectron2's catalog."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
+from priorseg.data.cityscapes import id_files, is_cityscapes, read_cityscapes
 from priorseg.data.coco import read_coco
 from priorseg.data.dataset import Dataset, Record
 from priorseg.data.layouts import annotation_file
@@ -16,7 +17,10 @@ from priorseg.plain import to_plain
 
 
 def has_split(names: str, split: str) -> bool:
-    return Path(names).is_dir() and annotation_file(Path(names), split) is not None
+    path = Path(names)
+    if is_cityscapes(path):
+        return bool(id_files(path, split))
+    return path.is_dir() and annotation_file(path, split) is not None
 
 
 def open_dataset(names: str, split: str, images: str | None = None) -> Dataset:
@@ -26,15 +30,15 @@ def open_dataset(names: str, split: str, images: str | None = None) -> Dataset:
     path = Path(names).absolute()
     if names in DatasetCatalog and not path.exists():
         return _registered(names)
+    pictures = Path(images).absolute() if images else None
+    if is_cityscapes(path):
+        return _read(read_cityscapes, (path, split, pictures), _version(id_files(path, split)))
     file = (annotation_file(path, split) or annotation_file(path, None)) if path.is_dir() else path
     if file is None:
         raise UserError(f"{path} has no COCO json for a {split} split. Name the json itself.")
     if not file.is_file():
         raise UserError(f"{names} is not a file, a folder or a data set registered in Detectron2.")
-    status = file.stat()
-    return _read(
-        file, Path(images).absolute() if images else None, status.st_mtime_ns, status.st_size
-    )
+    return _read(read_coco, (file, pictures), _version([file]))
 
 
 def load_records(
@@ -50,8 +54,12 @@ def class_names(classes: Mapping[str, Any] | None) -> list[str] | None:
 
 
 @lru_cache(maxsize=2)
-def _read(file: Path, images: Path | None, *_version: int) -> Dataset:
-    return read_coco(file, images)
+def _read(reader: Callable[..., Dataset], arguments: tuple[Any, ...], _version: object) -> Dataset:
+    return reader(*arguments)
+
+
+def _version(files: list[Path]) -> tuple[object, ...]:
+    return tuple((x, x.stat().st_mtime_ns, x.stat().st_size) for x in files)
 
 
 def _registered(name: str) -> Dataset:

@@ -18,7 +18,7 @@ from priorseg.checkpoint.storage import read_checkpoint
 from priorseg.checkpoint.weights import load_exactly
 from priorseg.console import progress
 from priorseg.errors import UserError
-from priorseg.evaluation import Scores, scores_for_json
+from priorseg.evaluation import PROTOCOLS, Scores, scores_for_json
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +80,10 @@ class Validation(hooks.EvalHook):
         if comm.is_main_process():
             scores = scores_for_json(self.latest)
             if scores:
-                summary = ", ".join(f"{kind} AP {x['AP']:.1f}" for kind, x in self.latest.items())
+                summary = ", ".join(
+                    f"{PROTOCOLS.get(kind, kind)} AP {x['AP']:.1f}"
+                    for kind, x in self.latest.items()
+                )
                 logger.info(
                     "Iteration %d: %s", min(self.trainer.iter + 1, self.trainer.max_iter), summary
                 )

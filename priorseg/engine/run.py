@@ -23,9 +23,10 @@ from priorseg.checkpoint.weights import initialize, load_exactly
 from priorseg.config.editing import get_conventions, set_classes, set_conventions
 from priorseg.config.fitting import fit_to_data, is_unfitted, model_card
 from priorseg.console import logging_to
+from priorseg.engine.averaging import MovingAverage
 from priorseg.engine.curves import plot_curves
 from priorseg.engine.hooks import Checkpointer, ProgressBar, Validation
-from priorseg.engine.prior_maps import with_cached_maps
+from priorseg.engine.loading import training_batches
 from priorseg.engine.trainer import Trainer
 from priorseg.errors import UserError
 from priorseg.evaluation import Scores
@@ -165,16 +166,19 @@ def _optimize(
         trained = model.second if isinstance(model, SODet) else model
         initialize(trained, start.state, cfg.train.init_checkpoint, card.classes, start.classes)
     model.to(runtime.device)
-    trainer = _trainer(cfg, model, folder, runtime, card)
+    trainer = _trainer(cfg, model, runtime, card)
+    averaging = MovingAverage(model, cfg.train.ema_decay) if cfg.train.ema_decay else None
+    kept = model if averaging is None else averaging.average
 
-    checkpointer = Checkpointer(model, folder, card, trainer)
-    validation = Validation(cfg.train.eval_period, lambda: _score(cfg, model), model, folder, card)
+    checkpointer = Checkpointer(kept, folder, card, trainer)
+    validation = Validation(cfg.train.eval_period, lambda: _score(cfg, kept), kept, folder, card)
     resuming = resume and checkpointer.has_checkpoint()
     main = comm.is_main_process()
     if main and not resuming:
         (folder / "metrics.json").unlink(missing_ok=True)
     trainer.register_hooks(
         [
+            averaging,
             hooks.IterationTimer(),
             hooks.LRScheduler(scheduler=instantiate(cfg.lr_multiplier)),
             hooks.PeriodicCheckpointer(checkpointer, **cfg.train.checkpointer) if main else None,
@@ -202,24 +206,13 @@ def _optimize(
     return validation.latest
 
 
-def _trainer(
-    cfg: DictConfig, model: nn.Module, folder: Path, runtime: Runtime, card: ModelCard
-) -> Trainer:
-    loader = {name: instantiate(value) for name, value in cfg.dataloader.train.items()}
-    if isinstance(model, SODet) and cfg.train.cache_maps:
-        mapper, settings = (
-            instantiate(cfg.dataloader.test.mapper),
-            (card.architecture["first"], card.preprocessing),
-        )
-        loader["dataset"] = with_cached_maps(
-            loader["dataset"], model, mapper, folder / "maps", settings
-        )
+def _trainer(cfg: DictConfig, model: nn.Module, runtime: Runtime, card: ModelCard) -> Trainer:
     optimizer = deepcopy(cfg.optimizer)
     optimizer.params.model = model
     on_cpu = {"device_ids": None} if runtime.device.type == "cpu" else {}
     return Trainer(
         model=create_ddp_model(model, **cfg.train.ddp, **on_cpu),
-        data_loader=instantiate(loader),
+        data_loader=training_batches(cfg, model, card),
         optimizer=instantiate(optimizer),
         runtime=runtime,
         accumulation=cfg.train.accumulation,

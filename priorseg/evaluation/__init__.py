@@ -1,6 +1,7 @@
 """Scoring predictions."""
 
 from priorseg.evaluation.coco import (
+    PROTOCOLS,
     COCOMetric,
     Scores,
     coco_results,
@@ -8,4 +9,4 @@ from priorseg.evaluation.coco import (
     scores_for_json,
 )
 
-__all__ = ["COCOMetric", "Scores", "coco_results", "format_scores", "scores_for_json"]
+__all__ = ["PROTOCOLS", "COCOMetric", "Scores", "coco_results", "format_scores", "scores_for_json"]

@@ -17,11 +17,13 @@ from tabulate import tabulate
 
 from priorseg.data import open_dataset, shapes
 from priorseg.data.sources import class_names
-from priorseg.errors import UserError
+from priorseg.errors import UserError, require_choice
+from priorseg.evaluation.cityscapes import OfficialCityscapes
 
 logger = logging.getLogger(__name__)
 Entry = dict[str, Any]
 Scores = dict[str, dict[str, float]]
+PROTOCOLS = {"bbox": "COCO bbox", "segm": "COCO segm", "cityscapes": "Cityscapes segm"}
 _MEASURES = ["AP", "AP50", "AP75", "APs", "APm", "APl"]
 
 
@@ -45,6 +47,7 @@ class COCOMetric(DatasetEvaluator):
     Args:
         names, split, images: the data, as for `open_dataset`.
         classes: the model's, under "names". They are matched to the data's by name.
+        protocol: "cityscapes" adds that benchmark's own mask AP, under that key.
     """
 
     def __init__(
@@ -53,8 +56,11 @@ class COCOMetric(DatasetEvaluator):
         split: str = "val",
         images: str | None = None,
         classes: Mapping[str, Any] | None = None,
+        protocol: str = "coco",
     ) -> None:
+        require_choice("The protocol", protocol, ["coco", "cityscapes"])
         self.dataset = dataset = open_dataset(names, split, images)
+        self.official = OfficialCityscapes(dataset) if protocol == "cityscapes" else None
         known = class_names(classes) or dataset.classes
         self.to_data_class = {
             i: dataset.classes.index(x) for i, x in enumerate(known) if x in dataset.classes
@@ -98,7 +104,13 @@ class COCOMetric(DatasetEvaluator):
         if self.has_masks and all("segmentation" in x or x["iscrowd"] for x in truth):
             kinds.append("segm")
         with contextlib.redirect_stdout(io.StringIO()):
-            return {kind: self._score(truth, results, kind) for kind in kinds}
+            scores = {kind: self._score(truth, results, kind) for kind in kinds}
+        if self.official is not None:
+            if self.has_masks:
+                scores["cityscapes"] = self.official.score(results)
+            else:
+                logger.warning("Cityscapes' own metric scores masks, and this model has none.")
+        return scores
 
     def _truth(self) -> list[Entry]:
         truth = []
@@ -139,8 +151,8 @@ class COCOMetric(DatasetEvaluator):
 
 
 def format_scores(scores: Scores) -> str:
-    rows = [[kind, *values.values()] for kind, values in scores_for_json(scores).items()]
-    return tabulate(rows, ["", *next(iter(scores.values()), {})], floatfmt=".2f", missingval="n/a")
+    rows = [{"": PROTOCOLS.get(kind, kind), **x} for kind, x in scores_for_json(scores).items()]
+    return tabulate(rows, "keys", floatfmt=".2f", missingval="n/a")
 
 
 def scores_for_json(scores: Scores) -> dict[str, dict[str, float | None]]:

@@ -65,9 +65,12 @@ class Predictor:
         with self.runtime.autocast():
             return self.model([inputs])[0]["instances"]
 
-    def evaluate(self, data: StrPath, images: str | None = None) -> Scores:
-        """COCO's AP on a json, a folder's validation split, or a registered data set."""
-        metric = COCOMetric(str(data), "val", images, {"names": self.classes})
+    def evaluate(self, data: StrPath, images: str | None = None, protocol: str = "coco") -> Scores:
+        """COCO's AP on a json, a folder's validation split, or a registered data set.
+
+        `protocol="cityscapes"` adds that benchmark's own mask AP.
+        """
+        metric = COCOMetric(str(data), "val", images, {"names": self.classes}, protocol)
         for record in progress(metric.dataset.records, description="Evaluating"):
             metric.process([record], [{"instances": self.run(self.mapper(record))}])
         return metric.evaluate()

@@ -19,6 +19,10 @@ class Points(NamedTuple):
     def take(self, index: Tensor) -> "Points":
         return Points(self.xy[index], self.strides[index], self.levels[index])
 
+    def boxes(self, distances: Tensor) -> Tensor:
+        """(..., P, 4) distances (l, t, r, b) from the points -> XYXY boxes."""
+        return torch.cat([self.xy - distances[..., :2], self.xy + distances[..., 2:]], dim=-1)
+
 
 def cell_centers(feature_map: Tensor, stride: int) -> Tensor:
     """(x, y) = (j + 1/2) * stride for each cell of a (..., H, W) map: (H*W, 2), float32."""

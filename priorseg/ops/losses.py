@@ -25,10 +25,15 @@ def count_positives(labels: Tensor) -> Tensor:
     return mean_over_ranks((labels != BACKGROUND).sum().float()).clamp(min=1)
 
 
+def one_hot(labels: Tensor, num_classes: int) -> Tensor:
+    """(...) labels -> (..., K) floats; `BACKGROUND` is all zeros."""
+    return (labels[..., None] == torch.arange(num_classes, device=labels.device)).float()
+
+
 def focal_loss(logits: Tensor, labels: Tensor) -> Tensor:
     """The sum over (..., K) logits, for (...) labels that are a class or `BACKGROUND`."""
-    targets = labels[..., None] == torch.arange(logits.shape[-1], device=logits.device)
-    return sigmoid_focal_loss(logits.float(), targets.float(), 0.25, 2, reduction="sum")
+    targets = one_hot(labels, logits.shape[-1])
+    return sigmoid_focal_loss(logits.float(), targets, 0.25, 2, reduction="sum")
 
 
 def centerness(distances: Tensor) -> Tensor:
@@ -37,17 +42,17 @@ def centerness(distances: Tensor) -> Tensor:
     return (torch.minimum(near, far) / torch.maximum(near, far)).prod(-1).sqrt()
 
 
-def iou_and_giou(predicted: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """Of (..., 4) distances from the same points. As in FCOS, 1 is added to both areas of IoU."""
+def iou_and_giou(predicted: Tensor, target: Tensor, smoothing: float = 0) -> tuple[Tensor, Tensor]:
+    """Of (..., 4) distances from the same points. `smoothing` is added to both areas of IoU."""
 
     def area(distances: Tensor) -> Tensor:
         left, top, right, bottom = distances.unbind(-1)
-        return (left + right) * (top + bottom)
+        return (left + right).clamp(min=0) * (top + bottom).clamp(min=0)
 
     overlap = area(torch.minimum(predicted, target))
     hull = area(torch.maximum(predicted, target))
     union = area(predicted) + area(target) - overlap
-    iou = (overlap + 1) / (union + 1)
+    iou = (overlap + smoothing) / (union + smoothing)
     return iou, iou - (hull - union) / hull
 
 

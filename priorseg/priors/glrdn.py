@@ -5,10 +5,10 @@ With y a mask's probabilities, t its target, r = y - t, and M its count of pixel
     loss = sum over 4-neighbour pairs (u, v) of (r_u - r_v)^2 / M  =  r' L r / M
 """
 
-from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
 from priorseg.errors import require_choice
+from priorseg.ops.timing import Onset
 
 
 class GLRDN(nn.Module):
@@ -27,11 +27,11 @@ class GLRDN(nn.Module):
         super().__init__()
         require_choice("GLRDN's kind", kind, ["l2", "l1", "glr"])
         self.kind, self.weight = kind, weight
-        self.start_iter = round(start_fraction * max_iter)
+        self.onset = Onset(start_fraction, max_iter)
 
     def forward(self, probabilities: Tensor, targets: Tensor) -> Tensor:
         """(N, h, w) probabilities and targets, without padding -> each mask's loss, (N,)."""
-        if self.start_iter > 0 and get_event_storage().iter < self.start_iter:
+        if not self.onset.reached():
             return probabilities.new_zeros(len(probabilities)).float()
         residual = probabilities.float()
         if self.kind != "glr":

@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from priorseg.errors import UserError
+from priorseg.errors import UserError, require_choice
 from priorseg.ops.conv import normal_start, same_conv
 from priorseg.ops.grids import Points, flatten_levels, pyramid_points
 from priorseg.ops.losses import FOCAL_BIAS, count_positives, focal_loss
@@ -36,6 +36,7 @@ class SGFEM(nn.Module):
             of 0 leaves that one out.
         num_classes: of the auxiliary classifier.
         depth: how many 5x5 convolutions embed the finer map.
+        kernel_size: of the host's predictors, 3 or 1.
         aux_weight: lambda of equation 3.3 (table 3.6).
     """
 
@@ -46,25 +47,29 @@ class SGFEM(nn.Module):
         outputs: Mapping[str, int],
         num_classes: int,
         depth: int = 1,
+        kernel_size: int = 3,
         norm_groups: int = 32,
         aux_weight: float = 1.0,
     ) -> None:
         super().__init__()
         if depth < 1:
             raise UserError(f"SGFEM's depth is {depth}, but must be at least 1.")
-        self.aux_weight = aux_weight
+        require_choice("SGFEM's kernel_size", kernel_size, [1, 3])
+        self.aux_weight, self.margin = aux_weight, kernel_size - 1
         self.convs = nn.ModuleList(
             nn.Conv2d(in_channels, in_channels, 5, padding=2, bias=False) for _ in range(depth)
         )
         self.norms = nn.ModuleList(nn.GroupNorm(norm_groups, in_channels) for _ in range(depth))
         self.fusion = nn.ModuleDict(
             {
-                name: nn.Conv2d(in_channels, channels, 6, stride=2, bias=False)
+                name: nn.Conv2d(in_channels, channels, 2 * kernel_size, stride=2, bias=False)
                 for name, channels in outputs.items()
                 if channels
             }
         )
-        self.aux_classifier = nn.Conv2d(in_channels, num_classes, 3, padding=1)
+        self.aux_classifier = nn.Conv2d(
+            in_channels, num_classes, kernel_size, padding=kernel_size // 2
+        )
         for layer in self.convs:
             normal_start(layer)
         normal_start(self.aux_classifier, bias=FOCAL_BIAS)
@@ -77,8 +82,8 @@ class SGFEM(nn.Module):
         maps = [F.pad(x[..., 1:, 1:], (0, 1, 0, 1)) for x in features[:-1]]
         for weight, norm in zip(self.convs.parameters(), self.norms, strict=True):
             maps = [norm(x).relu_() for x in same_conv(maps, weight, None)]
-        # Two cells on each side are the 3x3's padding; the third makes an odd size even.
-        padded = [F.pad(x, (2, 3, 2, 3)) for x in maps]
+        # The margin is the predictor's padding; one more cell makes an odd size even.
+        padded = [F.pad(x, (self.margin, self.margin + 1) * 2) for x in maps]
         return SubGrid(
             {name: [conv(x) for x in padded] for name, conv in self.fusion.items()}, maps
         )

@@ -14,6 +14,8 @@ from torch import Tensor, nn
 
 from priorseg.errors import UserError, require_choice
 
+# A host gives its full-size soft masks in chunks of this many, to keep memory flat.
+MASKS_AT_ONCE = 8
 _EXTRA_CHANNELS = {"a": 0, "b": 1, "c": 3}
 
 

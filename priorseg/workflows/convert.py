@@ -1,20 +1,20 @@
-"""Making a model file of bare weights: AdelaiDet's, or those that Detectron2's trainer wrote."""
+"""Making a model file of bare weights: Detectron2's, AdelaiDet's or YOLOX's."""
 
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from detectron2.config import instantiate
-from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 from omegaconf import DictConfig
 
 from priorseg.checkpoint import write_model
-from priorseg.checkpoint.adelaidet import from_adelaidet, is_adelaidet, looks_published
-from priorseg.checkpoint.starts import MSRA
-from priorseg.checkpoint.storage import State, read_checkpoint
+from priorseg.checkpoint.adelaidet import is_adelaidet, looks_published
+from priorseg.checkpoint.class_layers import count_classes
+from priorseg.checkpoint.starts import COCO, Start, import_detector
+from priorseg.checkpoint.storage import read_checkpoint
 from priorseg.checkpoint.weights import load_exactly
 from priorseg.config import apply_overrides, host
-from priorseg.config.editing import get_conventions, set_classes, set_conventions
+from priorseg.config.editing import family, get_conventions, set_classes, set_conventions
 from priorseg.config.fitting import model_card
 from priorseg.errors import UserError
 from priorseg.plain import to_plain
@@ -32,53 +32,47 @@ def convert(
     """`overrides` come last, so they can correct what is assumed of the file."""
     if out.is_dir() or out.resolve() == Path(checkpoint).resolve():
         raise UserError(f"--out must name a new file, not {out}.")
-    state = read_checkpoint(checkpoint)["model"]
-    adelaidet = is_adelaidet(state)
-    published = adelaidet and looks_published(state)
-    if published:
-        set_conventions(cfg, MSRA)
+    content = read_checkpoint(checkpoint)
+    imported, adelaidet = import_detector(content), is_adelaidet(content["model"])
+    if imported.conventions is not None:
+        set_conventions(cfg, imported.conventions)
     if adelaidet:
-        state = from_adelaidet(state)
-        _take_adelaidet_recipe(host(cfg))
-    _name_classes(cfg, state, classes, published)
+        _take_adelaidet_recipe(cfg)
+    _name_classes(cfg, imported, classes)
     apply_overrides(cfg, overrides)
 
     model, card = instantiate(cfg.model), model_card(cfg)
-    load_exactly(model, state, checkpoint)
+    load_exactly(model, imported.state, checkpoint)
     write_model(out, model.state_dict(), card)
     conventions = get_conventions(cfg)
-    origin = (
-        "AdelaiDet's published models'" if published and conventions == MSRA else "the config's"
-    )
+    origin = "that of its makers" if conventions == imported.conventions else "the config's"
     logger.info("Preprocessing (%s): %s.", origin, conventions)
     logger.info("Classes (%d): %s.", len(card.classes), ", ".join(card.classes))
-    if published:
+    if adelaidet and looks_published(content["model"]):
         logger.info("AdelaiDet's published weights are for non-commercial use only.")
     logger.info("Wrote %s.", out)
 
 
-def _take_adelaidet_recipe(model: DictConfig) -> None:
-    if model.decoder.activation != "relu" or model.head.centerness_from != "box":
+def _take_adelaidet_recipe(cfg: DictConfig) -> None:
+    model = host(cfg)
+    recipe = family(cfg) == "fcos" and (model.decoder.activation, model.head.centerness_from)
+    if recipe != ("relu", "box"):
         raise UserError("AdelaiDet trains FCOS's improved recipe. Use a config such as fcos_r50.")
-    model.selector.threshold_with_centerness = "mask_head" in model
+    model.selector.threshold_with_quality = "mask_head" in model
 
 
-def _name_classes(
-    cfg: DictConfig, state: State, names: Sequence[str] | None, published: bool
-) -> None:
-    known = to_plain(cfg.dataloader.classes)
+def _name_classes(cfg: DictConfig, imported: Start, names: Sequence[str] | None) -> None:
+    known, count = to_plain(cfg.dataloader.classes), count_classes(imported.state)
     if names:
         ids: Sequence[int] = range(1, len(names) + 1)
     elif known["names"]:
-        names, ids = known["names"], known["ids"]
-    elif published:
-        things = [x for x in COCO_CATEGORIES if x["isthing"]]
-        names, ids = [x["name"] for x in things], [x["id"] for x in things]
-    bias = state.get("second.head.classifier.bias", state.get("head.classifier.bias"))
-    if bias is None:
-        raise UserError("The checkpoint is not an FCOS or CondInst of AdelaiDet or priorseg.")
-    if not names or len(set(names)) != len(names) or len(names) != len(bias):
+        names, ids = known["names"], known["ids"] or range(1, len(known["names"]) + 1)
+    elif imported.classes:
+        names, ids = list(COCO), list(COCO.values())
+    if count is None:
+        raise UserError("The checkpoint is not a detector of Detectron2, AdelaiDet or YOLOX.")
+    if not names or len(set(names)) != len(names) or len(names) != count:
         raise UserError(
-            f"Name the checkpoint's classes, {len(bias)} in all, in order, with --classes a,b,..."
+            f"Name the checkpoint's classes, {count} in all, in order, with --classes a,b,..."
         )
     set_classes(cfg, names, ids)

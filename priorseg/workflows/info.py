@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from detectron2.config import instantiate
 from omegaconf import DictConfig
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from priorseg.checkpoint import read_model
@@ -15,11 +15,8 @@ from priorseg.checkpoint.model_file import FORMAT_VERSION
 from priorseg.checkpoint.starts import Conventions
 from priorseg.config import host
 from priorseg.files import StrPath
-from priorseg.modeling import CondInst
+from priorseg.modeling import YOLOX, CondInst, FasterRCNN
 from priorseg.priors import SODet
-
-# The size at which the thesis counts.
-_HEIGHT, _WIDTH = 800, 1280
 
 
 def describe_config(cfg: DictConfig) -> dict[str, Any]:
@@ -56,20 +53,44 @@ def _costs(model: nn.Module) -> dict[str, Any]:
     return summary | {
         "gmacs": round(inference + auxiliary, 3),
         "gmacs_inference": round(inference, 3),
-        "input_size": [_WIDTH, _HEIGHT],
+        "input_size": list(_input_size(networks[-1])[::-1]),
     }
 
 
+def _input_size(network: nn.Module) -> tuple[int, int]:
+    """The height and width at which the thesis counts."""
+    return (640, 640) if isinstance(network, YOLOX) else (800, 1280)
+
+
 def _gmacs(network: Any) -> tuple[float, float]:
-    """The dense layers' multiply-adds, in billions: at inference, and in training alone."""
+    """The layers' multiply-adds, in billions: at inference, and in training alone."""
     network.to("meta").eval()
+    images = torch.empty(1, len(network.pixel_mean), *_input_size(network), device="meta")
     with FlopCounterMode(display=False) as inference:
-        dense = network.dense(
-            torch.empty(1, len(network.pixel_mean), _HEIGHT, _WIDTH, device="meta")
-        )
+        if isinstance(network, FasterRCNN):
+            _run_rcnn(network, images)
+        else:
+            dense = network.dense(images)
         if isinstance(network, CondInst):
             network.mask_branch(dense.features)
     with FlopCounterMode(display=False) as auxiliary:
-        if network.sgfem is not None:
+        if getattr(network, "sgfem", None) is not None:
             network.sgfem.aux_logits(dense.sub_grid)
     return inference.get_total_flops() / 2e9, auxiliary.get_total_flops() / 2e9
+
+
+def _run_rcnn(network: Any, images: Tensor) -> None:
+    """With all the proposals that it keeps at test time, and 100 masks."""
+    maps, rpn, heads = network.backbone(images), network.proposal_generator, network.roi_heads
+    rpn.rpn_head([maps[name] for name in rpn.in_features])
+
+    def stages(head: nn.Module) -> list[Any]:
+        return list(head) if isinstance(head, nn.ModuleList) else [head]
+
+    def pooled(count: int, pooler: Any) -> Tensor:
+        return images.new_empty(count, maps[heads.box_in_features[0]].shape[1], *pooler.output_size)
+
+    for head, predictor in zip(stages(heads.box_head), stages(heads.box_predictor), strict=True):
+        predictor(head(pooled(rpn.post_nms_topk[False], heads.box_pooler)))
+    for head in stages(heads.mask_head) if heads.mask_on else ():
+        head.layers(pooled(100, heads.mask_pooler))

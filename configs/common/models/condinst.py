@@ -7,7 +7,7 @@ from priorseg.modeling import CondInst, DynamicMaskHead, MaskBranch
 from .fcos import model
 
 model._target_ = CondInst
-model.selector.threshold_with_centerness = True
+model.selector.threshold_with_quality = True
 model.mask_branch = L(MaskBranch)(
     in_channels="${..head.channels}", channels=128, depth=4, out_channels=8, norm="BN"
 )

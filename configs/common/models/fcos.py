@@ -34,7 +34,7 @@ model = L(FCOS)(
     criterion=L(FCOSCriterion)(size_limits=[64, 128, 256, 512], center_radius=1.5, box_loss="giou"),
     selector=L(DetectionSelector)(
         threshold=0.05,
-        threshold_with_centerness=False,
+        threshold_with_quality=False,
         per_level=1000,
         nms_threshold=0.6,
         max_detections=100,

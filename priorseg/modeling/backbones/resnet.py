@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from detectron2.modeling.backbone import resnet
 
 from priorseg.errors import require_choice
+from priorseg.modeling.backbones.global_context import GlobalContext
 from priorseg.modeling.backbones.imagenet import register_timm_paths
 
 # A config that builds this class may name `timm://` weights, under Detectron2's own trainer too.
@@ -26,6 +27,10 @@ class ResNet(resnet.ResNet):
         stride_in_1x1: where a bottleneck block halves the map. True for the MSRA weights,
             False for torchvision's.
         freeze_at: 1 freezes the stem, 2 also res2, and so on.
+        norm: Detectron2's name for it. "naiveSyncBN" shares a batch's statistics among any
+            count of processes, one included, on any device.
+        context_stages: the stages whose blocks get GCNet's global context, such as "res3".
+        context_ratio: the share of channels in that block's bottleneck.
     """
 
     def __init__(
@@ -37,6 +42,8 @@ class ResNet(resnet.ResNet):
         stride_in_1x1: bool = False,
         freeze_at: int = 2,
         out_features: Sequence[str] = ("res3", "res4", "res5"),
+        context_stages: Sequence[str] = (),
+        context_ratio: float = 1 / 16,
     ) -> None:
         require_choice("The ResNet's depth", depth, _BLOCKS)
         stages, in_channels = [], width
@@ -63,3 +70,9 @@ class ResNet(resnet.ResNet):
             in_channels = block["out_channels"]
         stem = resnet.BasicStem(3, width, norm)
         super().__init__(stem, stages, out_features=list(out_features), freeze_at=freeze_at)
+        for name in context_stages:
+            require_choice("A stage of the ResNet", name, self.stage_names)
+            for unit in self.get_submodule(name):
+                # A block's last convolution has no activation, and the shortcut is added next.
+                last = unit.conv2 if depth < 50 else unit.conv3
+                last.activation = GlobalContext(last.out_channels, context_ratio)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from priorseg.errors import require_choice
-from priorseg.modeling.fcos.structures import Assignment, DenseOutputs, GroundTruth
+from priorseg.modeling.dense.structures import Assignment, DenseOutputs, GroundTruth
 from priorseg.ops import losses
 from priorseg.ops.grids import Points
 
@@ -45,13 +45,11 @@ class FCOSCriterion(nn.Module):
         reach = torch.maximum(
             torch.maximum(x - left, right - x), torch.maximum(y - top, bottom - y)
         )
-        fits = (x > left) & (x < right) & (y > top) & (y < bottom)
+        fits = truth.around(points)
         fits &= reach >= self.bounds[points.levels, None]
         fits &= reach <= self.bounds[points.levels + 1, None]
         if self.center_radius is not None:
-            center_x, center_y = truth.centers[:, None].unbind(-1)
-            radius = self.center_radius * points.strides[:, None]
-            fits &= ((x - center_x).abs() < radius) & ((y - center_y).abs() < radius)
+            fits &= truth.near(points, self.center_radius)
         area, objects = torch.where(fits, (right - left) * (bottom - top), math.inf).min(-1)
         labels = torch.where(area < math.inf, truth.classes.gather(1, objects), losses.BACKGROUND)
         return Assignment(objects, labels)
@@ -62,16 +60,14 @@ class FCOSCriterion(nn.Module):
         """`units` is (P, 1): the pixels in one unit of the distances that the IoU is taken of."""
         # Every point is computed and the background weighted out: no shape depends on the data.
         positive = assignment.labels != losses.BACKGROUND
-        boxes = truth.boxes.gather(1, assignment.objects[..., None].expand(-1, -1, 4))
-        xy = dense.points.xy
-        targets = torch.cat([xy - boxes[..., :2], boxes[..., 2:] - xy], dim=-1)
+        targets = truth.distances(assignment.objects, dense.points)
         targets = torch.where(positive[..., None], targets, 1.0)
         centerness = losses.centerness(targets) * positive
 
-        iou, giou = losses.iou_and_giou(dense.distances / units, targets / units)
+        iou, giou = losses.iou_and_giou(dense.distances / units, targets / units, smoothing=1)
         box_loss = (1 - giou if self.box_loss == "giou" else -iou.log()) * centerness
         centerness_loss = F.binary_cross_entropy_with_logits(
-            dense.centerness_logits, centerness, weight=positive.float(), reduction="sum"
+            dense.quality_logits, centerness, weight=positive.float(), reduction="sum"
         )
         positives = losses.count_positives(assignment.labels)
         total_centerness = losses.mean_over_ranks(centerness.sum()).clamp(min=1e-6)

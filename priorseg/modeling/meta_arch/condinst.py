@@ -12,17 +12,17 @@ from detectron2.structures import BitMasks, Instances, PolygonMasks
 from torch import Tensor
 
 from priorseg.errors import UserError
+from priorseg.modeling.batching import Batch
 from priorseg.modeling.condinst.mask_branch import MaskBranch
 from priorseg.modeling.condinst.mask_head import DynamicMaskHead
-from priorseg.modeling.fcos.structures import Assignment, DenseOutputs, Detections
+from priorseg.modeling.dense.structures import Assignment, DenseOutputs, Detections
 from priorseg.modeling.layers import accelerate
-from priorseg.modeling.meta_arch.fcos import FCOS, Batch
+from priorseg.modeling.meta_arch.fcos import FCOS
 from priorseg.ops.losses import BACKGROUND, dice_loss
 from priorseg.ops.masks import MASK_STRIDE, mask_targets
 from priorseg.ops.resampling import binary_masks, mask_resampler, resample
 from priorseg.priors import GLRDN
-
-_SOFT_MASKS_AT_ONCE = 8
+from priorseg.priors.sodet import MASKS_AT_ONCE
 
 
 class CondInst(FCOS):
@@ -46,6 +46,9 @@ class CondInst(FCOS):
         self.max_masks = max_masks
         accelerate(self)
 
+    def losses(self, dense: DenseOutputs, instances: list[Instances]) -> dict[str, Tensor]:
+        return super().losses(dense, [self._targets(x) for x in instances])
+
     def soft_masks(self, batched_inputs: Batch, min_score: float) -> list[Iterator[Tensor]]:
         """For each image, the masks that score `min_score` or more, as (n, H, W) chunks."""
 
@@ -53,9 +56,9 @@ class CondInst(FCOS):
             assert found.masks is not None
             masks = found.masks[found.scores >= min_score]
             resamplers = _resamplers(masks, size, size)
-            for first in range(0, len(masks), _SOFT_MASKS_AT_ONCE):
+            for first in range(0, len(masks), MASKS_AT_ONCE):
                 with self._float32():
-                    chunk = resample(masks[first : first + _SOFT_MASKS_AT_ONCE], *resamplers)
+                    chunk = resample(masks[first : first + MASKS_AT_ONCE], *resamplers)
                 yield chunk
 
         pairs = zip(self.detect(self.preprocess(batched_inputs)), batched_inputs, strict=True)

@@ -1,4 +1,4 @@
-"""What FCOS's parts hand to each other.
+"""What a dense detector's parts hand to each other.
 
 Letters: B images, K classes, P points over all levels, G objects an image, N detections.
 """
@@ -21,10 +21,11 @@ class DenseOutputs(NamedTuple):
     points: Points
     class_logits: Tensor  # (B, P, K)
     distances: Tensor  # (B, P, 4) (l, t, r, b) in pixels
-    centerness_logits: Tensor  # (B, P)
-    features: list[Tensor]  # the pyramid
+    quality_logits: Tensor  # (B, P) FCOS's centerness, or YOLOX's objectness
+    features: list[Tensor]  # a map a level
     box_tower: list[Tensor]
     sub_grid: SubGrid | None
+    raw_boxes: Tensor  # (B, P, 4) what the distances were decoded from
 
 
 class GroundTruth(NamedTuple):
@@ -52,6 +53,24 @@ class GroundTruth(NamedTuple):
             padded([x.gt_classes for x in instances], BACKGROUND),
             padded(centers, 0),
         )
+
+    def distances(self, objects: Tensor, points: Points) -> Tensor:
+        """From each point to the sides of its object, given as (B, P) indices: (B, P, 4)."""
+        boxes = self.boxes.gather(1, objects[..., None].expand(-1, -1, 4))
+        return torch.cat([points.xy - boxes[..., :2], boxes[..., 2:] - points.xy], dim=-1)
+
+    def around(self, points: Points) -> Tensor:
+        """Whether each box holds each point: (B, P, G)."""
+        x, y = points.xy[:, None].unbind(-1)
+        left, top, right, bottom = self.boxes[:, None].unbind(-1)
+        return (x > left) & (x < right) & (y > top) & (y < bottom)
+
+    def near(self, points: Points, radius: float) -> Tensor:
+        """Whether each centre is within `radius` strides of each point on both axes: (B, P, G)."""
+        x, y = points.xy[:, None].unbind(-1)
+        center_x, center_y = self.centers[:, None].unbind(-1)
+        reach = radius * points.strides[:, None]
+        return ((x - center_x).abs() < reach) & ((y - center_y).abs() < reach)
 
 
 class Assignment(NamedTuple):

@@ -1,0 +1,6 @@
+"""Mask R-CNN on ResNet-101: boxes and masks."""
+
+from .mask_rcnn_r50 import dataloader, lr_multiplier, model, optimizer, train
+
+model.backbone.bottom_up.depth = 101
+train.init_checkpoint = "timm://resnet101.tv_in1k"

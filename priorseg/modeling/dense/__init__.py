@@ -1,0 +1,1 @@
+"""What the detectors that predict at every point share: FCOS, CondInst and YOLOX."""

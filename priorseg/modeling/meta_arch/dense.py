@@ -1,0 +1,135 @@
+"""The frame of a detector that predicts at every point of a pyramid.
+
+Letters: B images, H x W their padded size.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import torch
+from detectron2.modeling import Backbone
+from detectron2.structures import Boxes, Instances
+from torch import Tensor, nn
+
+from priorseg.errors import require_choice
+from priorseg.modeling.batching import Batch, batch_images
+from priorseg.modeling.dense.selector import DetectionSelector
+from priorseg.modeling.dense.structures import DenseOutputs, Detections, GroundTruth
+from priorseg.modeling.fcos.criterion import FCOSCriterion
+from priorseg.ops.grids import Points, flatten_levels, pyramid_points
+from priorseg.priors import SGFEM
+
+
+class DenseDetector(nn.Module):
+    """A subclass gives the network, `dense`, and its `losses`.
+
+    Args:
+        backbone: a pyramid; every map that it outputs is a level.
+        sgfem: may fuse any of the subclass's `PREDICTIONS`.
+        padding: what fills a batch around its normalised images.
+    """
+
+    PREDICTIONS: ClassVar[tuple[str, str, str]]  # the head's names for class, box and quality
+
+    def __init__(
+        self,
+        *,
+        backbone: Backbone,
+        selector: DetectionSelector,
+        pixel_mean: Sequence[float],
+        pixel_std: Sequence[float],
+        sgfem: SGFEM | None = None,
+        padding: float = 0,
+    ) -> None:
+        super().__init__()
+        self.backbone, self.selector, self.sgfem, self.padding = backbone, selector, sgfem, padding
+        for name in sgfem.fusion if sgfem is not None else ():
+            require_choice("An output of SGFEM", name, self.PREDICTIONS)
+        strides = {name: shape.stride for name, shape in backbone.output_shape().items()}
+        self.levels = sorted(strides, key=strides.__getitem__)
+        self.strides = [strides[name] for name in self.levels]
+        mean, std = torch.tensor([list(pixel_mean), list(pixel_std)]).float()[..., None, None]
+        self.pixel_mean = nn.Buffer(mean, persistent=False)
+        self.pixel_std = nn.Buffer(std, persistent=False)
+
+    def forward(self, batched_inputs: Batch) -> dict[str, Tensor] | Batch:
+        """Losses in training; else {"instances": ...} an image, at its "height" and "width"."""
+        images = self.preprocess(batched_inputs)
+        if self.training:
+            return self.losses(self.dense(images), [x["instances"] for x in batched_inputs])
+        pairs = zip(self.detect(images), batched_inputs, strict=True)
+        with self._float32():
+            return [{"instances": self._instances(found, x)} for found, x in pairs]
+
+    def preprocess(self, batched_inputs: Batch) -> Tensor:
+        """(B, channels, H, W), normalised and padded."""
+        multiple = self.backbone.size_divisibility
+        return batch_images(batched_inputs, self.pixel_mean, self.pixel_std, multiple, self.padding)
+
+    def detect(self, images: Tensor) -> list[Detections]:
+        """The one inference path: tensors in, tensors out, on `preprocess`'s output."""
+        return self._select(self.dense(images))
+
+    def dense(self, images: Tensor) -> DenseOutputs:
+        """The network, on `preprocess`'s output."""
+        raise NotImplementedError
+
+    def losses(self, dense: DenseOutputs, instances: list[Instances]) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def _pyramid(self, images: Tensor) -> list[Tensor]:
+        maps = self.backbone(images)
+        return [maps[name] for name in self.levels]
+
+    def _outputs(
+        self,
+        features: list[Tensor],
+        maps: dict[str, list[Tensor]],
+        decode: Callable[[Tensor, Points], Tensor],
+    ) -> DenseOutputs:
+        """The head's `maps` as one list of points, with what SGFEM reads in `features` added."""
+        sub_grid = None if self.sgfem is None else self.sgfem(features)
+        for name, residuals in sub_grid.residuals.items() if sub_grid is not None else ():
+            maps[name][1:] = [x + r for x, r in zip(maps[name][1:], residuals, strict=True)]
+        points = pyramid_points(features, self.strides)
+        logits, boxes, quality = (flatten_levels(maps[x]).float() for x in self.PREDICTIONS)
+        return DenseOutputs(
+            points=points,
+            class_logits=logits,
+            distances=decode(boxes, points),
+            quality_logits=quality[..., 0],
+            features=features,
+            box_tower=maps["box_tower"],
+            sub_grid=sub_grid,
+            raw_boxes=boxes,
+        )
+
+    def _sgfem_losses(
+        self, dense: DenseOutputs, truth: GroundTruth, rule: FCOSCriterion
+    ) -> dict[str, Tensor]:
+        if self.sgfem is None or dense.sub_grid is None:
+            return {}
+        loss = self.sgfem.aux_loss(
+            dense.sub_grid, self.strides, lambda points: rule.assign(points, truth).labels
+        )
+        return {"loss_sgfem_aux": loss}
+
+    def _select(self, dense: DenseOutputs) -> list[Detections]:
+        with self._float32():
+            return [self.selector(dense, image) for image in range(len(dense.class_logits))]
+
+    def _instances(self, found: Detections, inputs: dict[str, Any]) -> Instances:
+        height, width = inputs["image"].shape[1:]
+        size = (inputs.get("height", height), inputs.get("width", width))
+        boxes = Boxes(found.boxes.clone())
+        boxes.scale(size[1] / width, size[0] / height)
+        boxes.clip(size)
+        instances = Instances(
+            size, pred_boxes=boxes, scores=found.scores, pred_classes=found.classes
+        )
+        if found.masks is not None:
+            instances.pred_masks = found.masks
+        return instances[boxes.nonempty()]
+
+    def _float32(self) -> torch.autocast:
+        return torch.autocast(self.pixel_mean.device.type, enabled=False)

@@ -1,0 +1,1 @@
+"""What priorseg adds to Detectron2's R-CNN heads."""

@@ -1,0 +1,1 @@
+"""The parts of YOLOX (Ge et al. 2021)."""

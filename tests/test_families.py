@@ -1,0 +1,92 @@
+"""Every family, with the priors that suit it, through everything that exists."""
+
+import json
+
+import pytest
+from detectron2.utils.events import EventStorage
+from helpers import build, example, run_cli, small_config, tiny_config
+
+import priorseg
+from priorseg.config import add_priors, get_config, set_data
+from priorseg.data.scenes import write_scenes
+from priorseg.engine import train
+from priorseg.errors import UserError
+
+ON_MASKS = ["gada", "glrdn", "sodet"]
+SUITS = {
+    "faster_rcnn_r50": ["gada"],
+    "mask_rcnn_r50": ON_MASKS,
+    "cascade_mask_rcnn_r50": ON_MASKS,
+    "gcnet_r50": ON_MASKS,
+    "yolox_s": ["gada", "sgfem"],
+}
+DENSE = {"fcos": ["gada", "sgfem"], "condinst": ["sgfem", *ON_MASKS]}
+
+
+@pytest.mark.parametrize("name", SUITS)
+@pytest.mark.parametrize("objects", [(0, 0), (0, 2)])
+def test_images_without_objects(name, objects):
+    model = build(small_config(name, SUITS[name])).train()
+    with EventStorage(start_iter=89_999):
+        losses = model([example() if count else example(boxes=()) for count in objects])
+    sum(losses.values()).backward()
+    of_objects = [x for key, x in losses.items() if key.split("_")[1] in ("mask", "glrdn", "box")]
+    assert all((x > 0) == any(objects) for x in of_objects)
+    # DistributedDataParallel hangs on a rank where a parameter gets no gradient.
+    trained = [x for x in model.parameters() if x.requires_grad]
+    assert all(x.grad is not None and x.grad.isfinite().all() for x in trained)
+
+
+@pytest.mark.parametrize("name", SUITS)
+def test_train_reload_eval_predict_and_info(name, scenes, tmp_path):
+    cfg = small_config(name, SUITS[name], ["train.max_iter=4", "train.eval_period=4"])
+    set_data(cfg, str(scenes))
+    run = cfg.train.output_dir = tmp_path / "run"
+    kinds = ["bbox", "segm"] if "sodet" in SUITS[name] else ["bbox"]
+    scores = train(cfg)
+    run_cli("eval", run, "--data", scenes, "--json", tmp_path / "ap.json")
+    again = json.loads((tmp_path / "ap.json").read_text())
+    assert {x: scores[x]["AP"] for x in kinds} == pytest.approx(
+        {kind: x["AP"] for kind, x in again.items()}, abs=0.1
+    )
+    run_cli("predict", run, scenes / "val/0001.png", "--out", tmp_path / "drawn")
+    assert (tmp_path / "drawn/0001.png").exists()
+    run_cli("info", run, "--json", tmp_path / "info.json")
+    assert json.loads((tmp_path / "info.json").read_text())["priors"] == SUITS[name][1:]
+    run_cli("train", run / "config.yaml", "--init", run, "--out", tmp_path / "again")
+    assert priorseg.load(tmp_path / "again").classes == ["disc", "triangle", "star"]
+
+
+@pytest.mark.parametrize(
+    ("name", "prior", "reason"),
+    [
+        ("faster_rcnn_r50", "glrdn", "predicts none"),
+        ("yolox_s", "sodet", "predicts none"),
+        ("mask_rcnn_r50", "sgfem", "one-stage"),
+    ],
+)
+def test_a_prior_that_does_not_suit_is_refused(name, prior, reason):
+    with pytest.raises(UserError, match=reason):
+        add_priors(get_config(name), [prior])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "prior"),
+    [(name, prior) for name, priors in (SUITS | DENSE).items() for prior in ["none", *priors]],
+)
+def test_it_overfits_a_few_images(name, prior, tmp_path):
+    write_scenes(tmp_path, train=4, val=0)
+    priors, schedule = [prior] * (prior != "none"), ["train.max_iter=200", "train.eval_period=200"]
+    if name in DENSE:
+        cfg = tiny_config(priors, schedule, masks=name == "condinst")
+        cfg.dataloader.train.total_batch_size = 4
+    else:
+        cfg = small_config(name, priors, schedule)
+    if name == "yolox_s":
+        cfg.train.update(max_iter=400, eval_period=400, closing_start=0.25)
+    set_data(cfg, str(tmp_path / "train.json"), str(tmp_path / "train.json"))
+    cfg.train.update(output_dir=str(tmp_path / "run"), precision="float32")
+    scores = {kind: round(x["AP"], 1) for kind, x in train(cfg).items()}
+    print(name, prior, scores)
+    assert min(scores.values()) >= 80
