@@ -7,7 +7,7 @@ from detectron2.utils.events import EventStorage
 from helpers import build, example, run_cli, small_config, tiny_config
 
 import priorseg
-from priorseg.config import add_priors, get_config, set_data
+from priorseg.config import add_priors, get_config, set_data, set_size
 from priorseg.data.scenes import write_scenes
 from priorseg.engine import train
 from priorseg.errors import UserError
@@ -76,15 +76,16 @@ def test_a_prior_that_does_not_suit_is_refused(name, prior, reason):
     [(name, prior) for name, priors in (SUITS | DENSE).items() for prior in ["none", *priors]],
 )
 def test_it_overfits_a_few_images(name, prior, tmp_path):
-    write_scenes(tmp_path, train=4, val=0)
-    priors, schedule = [prior] * (prior != "none"), ["train.max_iter=200", "train.eval_period=200"]
+    write_scenes(tmp_path, train=4, val=0, size=128)
+    priors, schedule = [prior] * (prior != "none"), ["train.max_iter=250", "train.eval_period=250"]
     if name in DENSE:
         cfg = tiny_config(priors, schedule, masks=name == "condinst")
         cfg.dataloader.train.total_batch_size = 4
     else:
         cfg = small_config(name, priors, schedule)
+    set_size(cfg, 128)
     if name == "yolox_s":
-        cfg.train.update(max_iter=400, eval_period=400, closing_start=0.25)
+        cfg.train.update(closing_start=0.25)
     set_data(cfg, str(tmp_path / "train.json"), str(tmp_path / "train.json"))
     cfg.train.update(output_dir=str(tmp_path / "run"), precision="float32")
     scores = {kind: round(x["AP"], 1) for kind, x in train(cfg).items()}
