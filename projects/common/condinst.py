@@ -1,0 +1,9 @@
+"""CondInst on MSRA's ResNet-50."""
+
+from priorseg.model_zoo import get_config
+
+from .coco import msra
+
+model = get_config("condinst_r50").model
+model.merge_with(msra)
+model.head.box_bias = 0.0
