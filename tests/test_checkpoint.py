@@ -45,9 +45,10 @@ def test_a_model_file_is_plain_data_and_a_detectron2_checkpoint(run, name):
     assert_close(model.state_dict(), content["model"], rtol=0, atol=0)
 
 
-def test_format_1_still_opens(tmp_path):
-    """format_1.json is a released file's card and the shapes of its weights. Never edit it."""
-    released = json.loads((Path(__file__).parent / "format_1.json").read_text())
+@pytest.mark.parametrize("name", ["condinst", "faster_rcnn", "gcnet", "cascade_mask_rcnn", "yolox"])
+def test_format_1_still_opens(tmp_path, name):
+    """Each json is a released file's card and the shapes of its weights. Never edit one."""
+    released = json.loads((Path(__file__).parent / f"format_1/{name}.json").read_text())
     weights = {name: torch.ones(shape) for name, shape in released["shapes"].items()}
     torch.save({"model": weights, "priorseg": released["card"]}, tmp_path / "m.pth")
     model, card = read_model(tmp_path / "m.pth")

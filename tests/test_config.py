@@ -19,6 +19,7 @@ from priorseg.plain import to_plain
         ("model.sgfem.depth=2", "--with"),
         ("dataloader.train.mapper.augmentations.7.prob=1", "has no"),
         ("optimizer.lr=fast", "cannot be 'fast'"),
+        ("model.pixel_std=57", "cannot be 57"),
         ("optimizer.lr", "key=value"),
     ],
 )
@@ -83,6 +84,14 @@ def test_classes_and_schedule_come_from_the_data(scenes, overrides, max_iter):
     fit_to_data(cfg)
     assert (cfg.train.max_iter, cfg.lr_multiplier.max_iter) == (max_iter, max_iter)
     assert cfg.model.head.num_classes == 3
+
+
+@pytest.mark.parametrize("override", ["train.closing_start=15", "train.ema_decay=9998"])
+def test_a_share_past_1_is_refused(scenes, override):
+    cfg = tiny_config(overrides=[override])
+    set_data(cfg, str(scenes))
+    with pytest.raises(UserError, match="from 0 to 1"):
+        fit_to_data(cfg)
 
 
 def test_the_papers_schedule():

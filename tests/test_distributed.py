@@ -2,6 +2,7 @@
 
 import torch
 import torch.distributed as dist
+from detectron2.layers import NaiveSyncBatchNorm
 from detectron2.utils import comm
 from helpers import example, small_config, tiny_config, tiny_model
 from torch.testing import assert_close
@@ -11,6 +12,7 @@ from priorseg.config import set_data
 from priorseg.engine import train
 from priorseg.inference import load
 from priorseg.modeling import ResNet
+from priorseg.modeling.layers import accelerate
 
 
 def detection_losses(images):
@@ -55,6 +57,9 @@ def families(rank, scenes, folder):
         set_data(cfg, str(scenes))
         cfg.train.output_dir = str(folder / name)
         train(cfg)
+    norm = NaiveSyncBatchNorm(1)
+    accelerate(norm)
+    assert abs(norm((20 + torch.randn(2, 1, 64, 64)).bfloat16()).std() - 1) < 0.03
     torch.save(gcnet_features(slice(rank, rank + 1)), folder / f"{rank}.pth")
 
 

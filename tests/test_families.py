@@ -1,16 +1,19 @@
 """Every family, with the priors that suit it, through everything that exists."""
 
 import json
+import re
 
 import pytest
 from detectron2.utils.events import EventStorage
 from helpers import build, example, run_cli, small_config, tiny_config
+from torch.testing import assert_close
 
 import priorseg
 from priorseg.config import add_priors, get_config, set_data, set_size
 from priorseg.data.scenes import write_scenes
 from priorseg.engine import train
 from priorseg.errors import UserError
+from priorseg.evaluation import COCOMetric
 
 ON_MASKS = ["gada", "glrdn", "sodet"]
 SUITS = {
@@ -30,25 +33,29 @@ def test_images_without_objects(name, objects):
     with EventStorage(start_iter=89_999):
         losses = model([example() if count else example(boxes=()) for count in objects])
     sum(losses.values()).backward()
-    of_objects = [x for key, x in losses.items() if key.split("_")[1] in ("mask", "glrdn", "box")]
-    assert all((x > 0) == any(objects) for x in of_objects)
+    of_objects = [x for key, x in losses.items() if re.search("mask|glrdn|box_reg|iou|l1", key)]
+    assert {bool(x > 0) for x in of_objects} == {any(objects)}
     # DistributedDataParallel hangs on a rank where a parameter gets no gradient.
     trained = [x for x in model.parameters() if x.requires_grad]
     assert all(x.grad is not None and x.grad.isfinite().all() for x in trained)
 
 
 @pytest.mark.parametrize("name", SUITS)
-def test_train_reload_eval_predict_and_info(name, scenes, tmp_path):
+def test_train_reload_eval_predict_and_info(name, scenes, tmp_path, monkeypatch):
+    seen, process = [], COCOMetric.process
+    monkeypatch.setattr(COCOMetric, "process", lambda *x: seen.append(x[2][0]) or process(*x))
     cfg = small_config(name, SUITS[name], ["train.max_iter=4", "train.eval_period=4"])
+    if name == "yolox_s":
+        cfg.model.selector.threshold = 0
     set_data(cfg, str(scenes))
     run = cfg.train.output_dir = tmp_path / "run"
     kinds = ["bbox", "segm"] if "sodet" in SUITS[name] else ["bbox"]
-    scores = train(cfg)
+    train(cfg)
+    in_training = seen[-1]["instances"]
     run_cli("eval", run, "--data", scenes, "--json", tmp_path / "ap.json")
-    again = json.loads((tmp_path / "ap.json").read_text())
-    assert {x: scores[x]["AP"] for x in kinds} == pytest.approx(
-        {kind: x["AP"] for kind, x in again.items()}, abs=0.1
-    )
+    assert list(json.loads((tmp_path / "ap.json").read_text())) == kinds
+    assert_close(seen[-1]["instances"].scores[:5], in_training.scores[:5], rtol=1e-4, atol=0)
+    assert len(in_training) >= 5
     run_cli("predict", run, scenes / "val/0001.png", "--out", tmp_path / "drawn")
     assert (tmp_path / "drawn/0001.png").exists()
     run_cli("info", run, "--json", tmp_path / "info.json")

@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from detectron2.config import get_cfg, instantiate
+from detectron2.layers import ROIAlign
 from detectron2.modeling import build_model
 from detectron2.modeling.roi_heads.mask_head import mask_rcnn_inference, mask_rcnn_loss
 from detectron2.modeling.roi_heads.roi_heads import select_foreground_proposals
@@ -17,6 +18,8 @@ from priorseg.checkpoint import read_model
 from priorseg.checkpoint.starts import MSRA, read_start
 from priorseg.checkpoint.weights import initialize
 from priorseg.config import apply_overrides, get_config
+from priorseg.config.editing import get_conventions
+from priorseg.engine import evaluate, parameter_groups
 from priorseg.modeling import ResNet
 from priorseg.modeling.backbones.global_context import GlobalContext
 from priorseg.workflows.info import describe_config
@@ -101,6 +104,40 @@ def test_a_zoo_checkpoint_starts_a_model_of_other_classes(tmp_path):
     assert_close(mine.mask_head.deconv.weight, given.mask_head.deconv.weight)
 
 
+def test_eval_only_takes_a_zoo_checkpoints_preprocessing_and_classes(tmp_path, monkeypatch):
+    zoo_model("faster_rcnn_r50", tmp_path / "zoo.pkl")
+    monkeypatch.setattr("priorseg.engine.run._score", lambda *given: given)
+    cfg = get_config("faster_rcnn_r50")
+    cfg.train.init_checkpoint = str(tmp_path / "zoo.pkl")
+    cfg, _ = evaluate(cfg)
+    assert (get_conventions(cfg), cfg.dataloader.classes.names[2]) == (MSRA, "car")
+
+
+def test_convert_overwrites_nothing(tmp_path):
+    zoo_model("faster_rcnn_r50", tmp_path / "zoo.pkl")
+    (tmp_path / "m.pth").write_text("trained")
+    run_cli(
+        "convert",
+        tmp_path / "zoo.pkl",
+        "--config faster_rcnn_r50 --out",
+        tmp_path / "m.pth",
+        status=2,
+    )
+    assert (tmp_path / "m.pth").read_text() == "trained"
+
+
+def test_only_imagenet_weights_learn_slowly():
+    model = build(small_config("gcnet_r50", ["sodet"]))
+    rates = {
+        id(x): group["lr"] for group in parameter_groups(model, 1, 0.25) for x in group["params"]
+    }
+    resnet = model.second.backbone.bottom_up
+    stem, last = resnet.stem.conv1, resnet.res3[0].conv2
+    weights = (stem.weight, stem.extra_weight, last.weight, last.activation.attention.weight)
+    assert [rates[id(x)] for x in weights] == [0.25, 1, 0.25, 1]
+    assert len(rates) == len(list(model.second.parameters()))
+
+
 def test_each_cascade_stage_trains_its_masks_on_its_own_proposals(monkeypatch):
     model = build(
         small_config("cascade_mask_rcnn_r50", ["glrdn"], ["model.glrdn.start_fraction=0"])
@@ -156,10 +193,14 @@ def test_sodets_map_of_a_mask_rcnn_is_the_union_of_its_masks():
 
 @pytest.mark.parametrize("name", ["mask_rcnn_r50", "cascade_mask_rcnn_r50"])
 def test_boxes_scores_and_losses_stay_float32_in_mixed_precision(name):
-    model = build(small_config(name))
+    model, pooled_types = build(small_config(name)), set()
+    for align in (x for x in model.modules() if isinstance(x, ROIAlign)):
+        # The boxes are rounded to this type.
+        align.register_forward_pre_hook(lambda _, inputs: pooled_types.add(inputs[0].dtype))
     with torch.autocast("cpu", torch.bfloat16), EventStorage():
         losses, [found] = model.train()([example()]), model.eval()([example()])
     assert {x.dtype for x in (*losses.values(), found["instances"].scores)} == {torch.float32}
+    assert pooled_types == {torch.float32}
 
 
 @pytest.mark.parametrize("depth", [18, 50])

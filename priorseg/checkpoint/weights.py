@@ -9,10 +9,9 @@ from priorseg.checkpoint.class_layers import carry_over
 from priorseg.checkpoint.storage import State
 from priorseg.errors import UserError
 from priorseg.files import StrPath
-from priorseg.modeling.backbones.imagenet import BACKBONE
+from priorseg.modeling.backbones.imagenet import BACKBONE, is_from_imagenet
 
 logger = logging.getLogger(__name__)
-_ADDED_CHANNELS = "conv1.extra_weight"
 
 
 def load_exactly(model: nn.Module, state: State, source: StrPath) -> None:
@@ -34,7 +33,7 @@ def initialize(
     """
     own = model.state_dict()
     parts = {_part(name) for name in state} | {BACKBONE}
-    fresh = {name for name in own if _part(name) not in parts or name.endswith(_ADDED_CHANNELS)}
+    fresh = {name for name in own if _part(name) not in parts}
     state = {
         name: carry_over(name, x, own[name], classes, source_classes) if name in own else x
         for name, x in state.items()
@@ -49,7 +48,8 @@ def initialize(
 
 def _part(name: str) -> str:
     if name.startswith(BACKBONE):
-        return "global context" if ".activation." in name else BACKBONE
+        added = "added channels" if ".stem." in name else "global context"
+        return BACKBONE if is_from_imagenet(name) else added
     if name.startswith("roi_heads."):
         return name.split(".")[1]
     return "pyramid" if name.startswith("backbone.") else name.split(".")[0]

@@ -84,7 +84,8 @@ def set_data(cfg: DictConfig, data: str, val: str | None = None, images: str | N
     cfg.dataloader.classes = {"names": None, "ids": None}
 
 
-def set_classes(cfg: DictConfig, names: Sequence[str], ids: Sequence[int]) -> None:
+def set_classes(cfg: DictConfig, names: Sequence[str], ids: Sequence[int] | None = None) -> None:
+    ids = ids or range(1, len(names) + 1)
     cfg.dataloader.classes = {"names": [literal(name) for name in names], "ids": list(ids)}
     host(cfg)["roi_heads" if family(cfg) == "rcnn" else "head"].num_classes = len(names)
 

@@ -34,7 +34,7 @@ def fit_to_data(cfg: DictConfig) -> Dataset:
     if classes["names"] is None:
         set_classes(cfg, dataset.classes, dataset.category_ids)
     else:
-        set_classes(cfg, classes["names"], classes["ids"] or range(1, len(classes["names"]) + 1))
+        set_classes(cfg, classes["names"], classes["ids"])
     _fit_schedule(cfg, len(dataset.records))
     return dataset
 
@@ -49,6 +49,9 @@ def _fit_schedule(cfg: DictConfig, images: int) -> None:
             f"The batch ({batch}) must be a positive multiple of the count of processes "
             f"({comm.get_world_size()}), and train.accumulation ({train.accumulation}) at least 1."
         )
+    for key in ("closing_start", "ema_decay"):
+        if not 0 <= (train[key] or 0) <= 1:
+            raise UserError(f"train.{key} is {train[key]}, but must be a share from 0 to 1.")
     steps_an_epoch = images / (batch * train.accumulation)
     if is_unfitted(train, "max_iter"):
         if train.epochs is None:

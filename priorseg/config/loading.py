@@ -35,7 +35,7 @@ def get_config(config: StrPath) -> DictConfig:
             f"{suggestion(str(config), shipped)} `priorseg info` lists them."
         )
     try:
-        cfg = LazyConfig.load(str(file))
+        cfg = LazyConfig.load(str(file.absolute()))
     except YAMLError as error:
         raise UserError(f"{file} is not valid YAML: {error}") from error
     for key in ("model", "optimizer", "lr_multiplier", "dataloader.classes", "train.unfitted"):

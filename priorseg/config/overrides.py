@@ -10,7 +10,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from priorseg.config.editing import set_epochs
+from priorseg.config.editing import PRIORS, set_epochs
 from priorseg.errors import UserError, suggestion
 
 
@@ -41,14 +41,22 @@ def _set(cfg: DictConfig, key: str, value: Any) -> None:
     for depth, name in enumerate(path):
         parent = ".".join(path[:depth])
         if not OmegaConf.is_config(node):
-            hint = " A prior is added with --with." if node is None else ""
+            hint = " A prior is added with --with." if path[depth - 1] in (*PRIORS, "shift") else ""
             raise UserError(f"Cannot set {key}: {parent} is {node}, which has no keys.{hint}")
-        if name not in _keys(node):
+        # An argument that the config leaves out has no keys to go on into.
+        known = (
+            _keys(node)
+            if depth == len(path) - 1 or isinstance(node, ListConfig)
+            else list(map(str, node))
+        )
+        if name not in known:
             prefix = f"{parent}." if parent else ""
-            near = suggestion(name, _keys(node)).replace("mean ", f"mean {prefix}")
+            near = suggestion(name, known).replace("mean ", f"mean {prefix}")
             raise UserError(f"The config has no {prefix}{name}.{near or _elsewhere(cfg, path[-1])}")
         node = node[int(name)] if isinstance(node, ListConfig) else node.get(name)
-    if isinstance(node, int | float) and isinstance(value, str) and "${" not in value:
+    not_a_number = isinstance(node, int | float) and isinstance(value, str)
+    not_a_list = isinstance(node, ListConfig) and not isinstance(value, list | None)
+    if (not_a_number or not_a_list) and "${" not in str(value):
         raise UserError(f"{key} is like {node}, so it cannot be {value!r}.")
     if key == "train.epochs":
         set_epochs(cfg, value)

@@ -36,7 +36,7 @@ class Mapper:
         *,
         is_train: bool,
         augmentations: Sequence[T.Augmentation],
-        mixing: Sequence[Mixer] = (),
+        mixing: Sequence[Mixer] | None = None,
         records: Sequence[Record] = (),
         shift: T.Augmentation | None = None,
         image_format: str = "RGB",
@@ -46,7 +46,7 @@ class Mapper:
         require_choice("image_format", image_format, ["RGB", "BGR"])
         require_choice("The mapper's masks", masks, ["targets", "full", None])
         self.is_train, self.image_format, self.masks = is_train, image_format, masks
-        self.mixing, self.records = list(mixing), records
+        self.mixing, self.records = list(mixing or ()), records
         self.mirrored = _mirrored_classes(class_names(classes) or [])
         self.augmentations = T.AugmentationList([*augmentations, *([shift] if shift else [])])
 

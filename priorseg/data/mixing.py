@@ -7,10 +7,10 @@ import numpy as np
 from detectron2.data import transforms as T
 
 from priorseg.data.sample import Sample
+from priorseg.priors.gada import BORDER_GRAY
 
 Draw = Callable[[], Sample]
 Mixer = Callable[[Sample, Draw], Sample]
-_GRAY = 114
 
 
 class Mosaic:
@@ -68,7 +68,6 @@ class MixUp:
         other, size = draw(), np.array(sample.image.shape[:2])
         factor = np.random.uniform(*self.scale) * size.max() / max(other.image.shape[:2])
         y, x = np.random.randint(np.maximum(_resize(other, factor) - size, 0) + 1)
-        T.RandomFlip()(other)
         layer = _blank(size[0], size[1], sample)
         _paste(other, layer, -x, -y)
         sample.image = cv2.addWeighted(sample.image, 0.5, layer.image, 0.5, 0)
@@ -105,7 +104,7 @@ class Affine(T.Transform):
         return coords @ self.matrix[:, :2].T + self.matrix[:, 2]
 
     def apply_image(self, img: np.ndarray) -> np.ndarray:
-        return self._warp(img, cv2.INTER_LINEAR, _GRAY)
+        return self._warp(img, cv2.INTER_LINEAR, BORDER_GRAY)
 
     def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
         return self._warp(segmentation, cv2.INTER_NEAREST, 0)
@@ -118,7 +117,7 @@ class Affine(T.Transform):
 
 
 def _blank(height: int, width: int, like: Sample) -> Sample:
-    return Sample(np.full((height, width, 3), _GRAY, np.uint8), mirrored=like.mirrored)
+    return Sample(np.full((height, width, 3), BORDER_GRAY, np.uint8), mirrored=like.mirrored)
 
 
 def _resize(sample: Sample, factor: float) -> np.ndarray:

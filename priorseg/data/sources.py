@@ -30,6 +30,8 @@ def open_dataset(names: str, split: str, images: str | None = None) -> Dataset:
     path = Path(names).absolute()
     if names in DatasetCatalog and not path.exists():
         return _registered(names)
+    if path.name in ("gtFine", "leftImg8bit") and is_cityscapes(path.parent):
+        raise UserError(f"Name the folder that holds gtFine/ and leftImg8bit/: {path.parent}.")
     pictures = Path(images).absolute() if images else None
     if is_cityscapes(path):
         return _read(read_cityscapes, (path, split, pictures), _version(id_files(path, split)))

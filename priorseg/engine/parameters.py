@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from priorseg.modeling.backbones.imagenet import BACKBONE
+from priorseg.modeling.backbones.imagenet import is_from_imagenet
 
 _NORMS = (nn.modules.batchnorm._BatchNorm, nn.GroupNorm, nn.LayerNorm)
 
@@ -22,8 +22,9 @@ def parameter_groups(
     for name, parameter in model.named_parameters():
         owner, _, kind = name.rpartition(".")
         decays = not isinstance(model.get_submodule(owner), _NORMS)
+        decays &= decay_biases or kind != "bias"
         if parameter.requires_grad:
-            groups[BACKBONE in name, decays and (decay_biases or kind != "bias")].append(parameter)
+            groups[is_from_imagenet(name), decays].append(parameter)
     return [
         {"params": parameters, "lr": lr * backbone_factor if in_backbone else lr}
         | ({} if decays else {"weight_decay": 0.0})

@@ -37,11 +37,7 @@ def with_cached_maps(
         return str(folder / f"{hashlib.sha256(digest.digest() + identity).hexdigest()[:32]}.png")
 
     files = [map_file(record["file_name"]) for record in records]
-    # Shared out within each machine, since machines need not share a disk.
-    rank, ranks = (
-        (comm.get_local_rank(), comm.get_local_size()) if comm.get_world_size() > 1 else (0, 1)
-    )
-    own = list(zip(records, files, strict=True))[rank::ranks]
+    own = list(zip(records, files, strict=True))[comm.get_rank() :: comm.get_world_size()]
     missing = [(record, file) for record, file in own if not os.path.exists(file)]
     for record, file in progress(missing, description="Step 1's maps") if missing else ():
         [prior] = model.prior_maps([mapper(record)])

@@ -79,15 +79,19 @@ def evaluate(cfg: DictConfig) -> Scores:
     if not source or cfg.dataloader.test.dataset.names is None:
         raise UserError("Set train.init_checkpoint and dataloader.test.dataset.names to evaluate.")
     content = read_checkpoint(source)
-    if CARD_KEY in content:
+    start, state = _read_start(cfg), content["model"]
+    if start is not None and CARD_KEY not in content:
+        state = start.state
+        if start.classes and cfg.dataloader.classes.names is None:
+            set_classes(cfg, start.classes)
+    else:
         card = ModelCard.of_checkpoint(content, source)
         set_classes(cfg, card.classes, card.category_ids)
-        _read_start(cfg)
         if "second" in cfg.model and "first" in card.architecture:
             cfg.model.first = build(card.architecture["first"])
             cfg.model.swap_channels = bool(card.architecture.get("swap_channels"))
     model = instantiate(cfg.model)
-    load_exactly(model, content["model"], source)
+    load_exactly(model, state, source)
     runtime = Runtime(cfg.train.device, cfg.train.precision.replace("auto", "float32"))
     with runtime.autocast():
         return _score(cfg, model.to(runtime.device))

@@ -61,7 +61,14 @@ def accelerate(model: nn.Module) -> None:
     for module in model.modules():
         if type(module) is layers.Conv2d:
             module.__class__ = Conv2d
+        elif isinstance(module, layers.NaiveSyncBatchNorm):
+            module.register_forward_pre_hook(_float32_input)
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _float32_input(_norm: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    # Its variance is a difference of two means, which bfloat16 cannot hold.
+    return inputs[0].float()
 
 
 def fold_norms(model: nn.Module) -> None:

@@ -14,7 +14,7 @@ from detectron2.data.transforms import Augmentation, NoOpTransform, Transform
 from priorseg.errors import UserError
 
 # Close to the ImageNet mean, so that the border looks like a batch's own padding.
-_BORDER_GRAY = 114
+BORDER_GRAY = 114
 
 
 class GADA(Augmentation):
@@ -82,7 +82,7 @@ class Shift(Transform):
         self.dx, self.dy = dx, dy
 
     def apply_image(self, img: np.ndarray) -> np.ndarray:
-        return self._moved(img, _BORDER_GRAY)
+        return self._moved(img, BORDER_GRAY)
 
     def apply_segmentation(self, segmentation: np.ndarray) -> np.ndarray:
         return self._moved(segmentation, 0)

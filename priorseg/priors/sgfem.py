@@ -54,6 +54,8 @@ class SGFEM(nn.Module):
         super().__init__()
         if depth < 1:
             raise UserError(f"SGFEM's depth is {depth}, but must be at least 1.")
+        if in_channels % norm_groups:
+            raise UserError(f"SGFEM's norm_groups ({norm_groups}) must divide {in_channels}.")
         require_choice("SGFEM's kernel_size", kernel_size, [1, 3])
         self.aux_weight, self.margin = aux_weight, kernel_size - 1
         self.convs = nn.ModuleList(

@@ -30,8 +30,8 @@ def convert(
     overrides: Sequence[str] = (),
 ) -> None:
     """`overrides` come last, so they can correct what is assumed of the file."""
-    if out.is_dir() or out.resolve() == Path(checkpoint).resolve():
-        raise UserError(f"--out must name a new file, not {out}.")
+    if out.exists():
+        raise UserError(f"{out} exists already. Name a new file with --out.")
     content = read_checkpoint(checkpoint)
     imported, adelaidet = import_detector(content), is_adelaidet(content["model"])
     if imported.conventions is not None:
@@ -63,11 +63,10 @@ def _take_adelaidet_recipe(cfg: DictConfig) -> None:
 
 def _name_classes(cfg: DictConfig, imported: Start, names: Sequence[str] | None) -> None:
     known, count = to_plain(cfg.dataloader.classes), count_classes(imported.state)
-    if names:
-        ids: Sequence[int] = range(1, len(names) + 1)
-    elif known["names"]:
-        names, ids = known["names"], known["ids"] or range(1, len(known["names"]) + 1)
-    elif imported.classes:
+    ids = None
+    if not names and known["names"]:
+        names, ids = known["names"], known["ids"]
+    elif not names and imported.classes:
         names, ids = list(COCO), list(COCO.values())
     if count is None:
         raise UserError("The checkpoint is not a detector of Detectron2, AdelaiDet or YOLOX.")

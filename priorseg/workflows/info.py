@@ -58,7 +58,7 @@ def _costs(model: nn.Module) -> dict[str, Any]:
 
 
 def _input_size(network: nn.Module) -> tuple[int, int]:
-    """The height and width at which the thesis counts."""
+    """The height and width at which its paper counts."""
     return (640, 640) if isinstance(network, YOLOX) else (800, 1280)
 
 

@@ -22,6 +22,11 @@ _RENAMES = [
 ]
 
 
+def is_from_imagenet(name: str) -> bool:
+    """Whether a weight is the classifier's, and not SODet's or GCNet's addition to it."""
+    return BACKBONE in name and not re.search(r"\.activation\.|\.extra_weight$", name)
+
+
 def backbone_weights(state: dict[str, Tensor]) -> dict[str, Tensor]:
     """A classifier's weights, named as in torchvision, timm or Detectron2, as a detector's."""
     renamed = {}

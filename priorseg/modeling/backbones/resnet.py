@@ -46,6 +46,7 @@ class ResNet(resnet.ResNet):
         context_ratio: float = 1 / 16,
     ) -> None:
         require_choice("The ResNet's depth", depth, _BLOCKS)
+        require_choice("The ResNet's norm", norm, ["FrozenBN", "BN", "GN", "SyncBN", "naiveSyncBN"])
         stages, in_channels = [], width
         for index, count in enumerate(_BLOCKS[depth]):
             channels = width * 2**index

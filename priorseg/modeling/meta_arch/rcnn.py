@@ -8,6 +8,7 @@ from typing import Any
 
 from detectron2.layers import paste_masks_in_image
 from detectron2.modeling import GeneralizedRCNN
+from detectron2.modeling.poolers import ROIPooler
 from detectron2.modeling.proposal_generator import StandardRPNHead
 from detectron2.modeling.roi_heads import FastRCNNOutputLayers
 from detectron2.structures import BitMasks, ImageList, Instances
@@ -35,6 +36,8 @@ class FasterRCNN(GeneralizedRCNN):
         for module in self.modules():
             if isinstance(module, StandardRPNHead | FastRCNNOutputLayers):
                 module.register_forward_hook(_as_float32)
+            elif isinstance(module, ROIPooler):
+                module.register_forward_pre_hook(_float32_maps)
 
     def preprocess_image(self, batched_inputs: Batch) -> ImageList:
         multiple = self.backbone.size_divisibility
@@ -70,6 +73,11 @@ class MaskRCNN(FasterRCNN):
 
 def _as_float32(_layer: nn.Module, _inputs: object, outputs: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple([y.float() for y in x] if isinstance(x, list) else x.float() for x in outputs)
+
+
+def _float32_maps(_pooler: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    # Detectron2 rounds the boxes to the maps' type, and bfloat16 steps by 8 px past 1024.
+    return [x.float() for x in inputs[0]], *inputs[1:]
 
 
 def _sharing(instances: Instances) -> Instances:
