@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+import torchvision
 from detectron2 import layers
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from priorseg.ops.dynamic_conv import dynamic_mask_logits
 from priorseg.ops.grids import flatten_levels, patches_at
 from priorseg.ops.masks import mask_targets
 from priorseg.ops.resampling import aligned_upsample, binary_masks, mask_resampler, resample
+from priorseg.ops.roi_align import roi_align
 from priorseg.ops.winograd import winograd_conv, winograd_suits
 
 seeded = settings(derandomize=True, deadline=None, max_examples=25, database=None)
@@ -137,3 +139,18 @@ def test_mask_targets():
     targets, centers = mask_targets(masks)
     assert targets[0].int().tolist() == [[0, 1, 0], [0, 1, 0], [0, 0, 0]]
     assert centers.tolist() == [[5.5, 4.0]]
+
+
+@pytest.mark.parametrize("count", [0, 60])
+def test_roi_align_is_torchvisions(count):
+    maps = torch.randn(2, 5, 13, 21, requires_grad=True)
+    # From points and slivers to boxes that leave the map or miss it.
+    corners = 120 * torch.rand(count, 2) - 30
+    sides = 150 * torch.rand(count, 2) ** 3 * (torch.rand(count, 2) > 0.1)
+    regions = torch.column_stack([torch.randint(2, (count,)), corners, corners + sides])
+    ours = roi_align(maps, regions, (7, 4), 0.25)
+    theirs = torchvision.ops.roi_align(maps, regions, (7, 4), 0.25, aligned=True)
+    weights = torch.randn_like(theirs)
+    assert_close(ours, theirs, rtol=1e-4, atol=1e-5)
+    gradients = [torch.autograd.grad(x, maps, weights) for x in (ours, theirs)]
+    assert_close(*gradients, rtol=1e-4, atol=1e-4)

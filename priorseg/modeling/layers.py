@@ -1,4 +1,4 @@
-"""The convolution that every model here is made of."""
+"""Detectron2's layers, computed faster."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from detectron2 import layers
 from torch import Tensor, nn
 
 from priorseg.ops.conv import same_conv
+from priorseg.ops.roi_align import roi_align
 
 
 class Conv2d(layers.Conv2d):
@@ -51,16 +52,26 @@ class Conv2d(layers.Conv2d):
         return self.weight * scale[:, None, None, None], norm.bias - mean * scale, None
 
 
+class ROIAlign(layers.ROIAlign):
+    def forward(self, maps: Tensor, regions: Tensor) -> Tensor:
+        usual = self.aligned and self.sampling_ratio == 0 and maps.dtype == torch.float32
+        if usual and maps.is_cpu and not (torch.jit.is_tracing() or torch.compiler.is_compiling()):
+            return roi_align(maps, regions, self.output_size, self.spatial_scale)
+        return super().forward(maps, regions)
+
+
 def conv_block(in_channels: int, out_channels: int, norm: nn.Module, bias: bool) -> Conv2d:
     """3x3 convolution, norm, ReLU."""
     return Conv2d(in_channels, out_channels, 3, padding=1, bias=bias, norm=norm, activation=F.relu_)
 
 
 def accelerate(model: nn.Module) -> None:
-    """Put a model's Detectron2 convolutions on the fast path, in place."""
+    """Put a model's Detectron2 layers on the fast path, in place."""
     for module in model.modules():
         if type(module) is layers.Conv2d:
             module.__class__ = Conv2d
+        elif type(module) is layers.ROIAlign:
+            module.__class__ = ROIAlign
         elif isinstance(module, layers.NaiveSyncBatchNorm):
             module.register_forward_pre_hook(_float32_input)
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
