@@ -19,4 +19,4 @@ dataloader.train.mapper.image_format = "BGR"
 
 dataloader.train.mapper.augmentations[0].short_edge_length = [800, 800]
 dataloader.train.total_batch_size = 16
-train.epochs = 24
+train.epochs, train.clip_norm = 24, 35.0

@@ -4,8 +4,11 @@ from detectron2.config import LazyCall as L
 
 from priorseg.data import HSVJitter, MixUp, Mosaic
 
+from .common.data import dataloader
 from .common.models.yolox import model
-from .fcos_r50 import dataloader, lr_multiplier, optimizer, train
+from .common.optim import AdamW as optimizer
+from .common.optim import cosine as lr_multiplier
+from .common.train import train
 
 dataloader.test.mapper.augmentations[0].update(short_edge_length=640, max_size=640)
 dataloader.train.mapper.augmentations[0].update(short_edge_length=[640, 640], max_size=640)
@@ -22,6 +25,5 @@ dataloader.train.mapper.update(
 dataloader.train.total_batch_size = 8
 
 optimizer.lr, optimizer.params.backbone_factor = 2e-3, 1.0
-train.init_checkpoint = ""
 train.ema_decay = 0.9998
 train.closing_start = 0.75
