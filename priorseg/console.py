@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +22,8 @@ class _AboveProgressBars(logging.Handler):
 def reporting_mistakes(quiet: bool = False) -> Iterator[None]:
     """Show priorseg's messages; turn a user's mistake into a message and exit status 2."""
     handler = _AboveProgressBars(logging.ERROR if quiet else logging.INFO)
+    # Detectron2's anchor generator calls torch.meshgrid in a way that a user cannot mend.
+    warnings.filterwarnings("ignore", "torch.meshgrid")
     try:
         with _handling(handler, ["priorseg"]):
             yield

@@ -8,11 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from priorseg.errors import UserError
 
-_SPLIT_WORDS = {
-    "train": r"train(ing)?(set)?",
-    "val": r"val(id|idation)?(set)?",
-    "test": r"test(ing)?(set)?",
-}
+_SPLIT_WORDS = (r"train(ing)?(set)?", r"val(id|idation)?(set)?", r"test(ing)?(set)?")
 
 
 def annotation_file(folder: Path, split: str | None) -> Path | None:
@@ -23,18 +19,14 @@ def annotation_file(folder: Path, split: str | None) -> Path | None:
     files = [
         x for x in sorted([*folder.glob("*.json"), *folder.glob("*/*.json")]) if x.name[0] != "."
     ]
-    by_split = {
-        name: [
-            x
-            for x in files
-            if re.search(rf"(?<![a-z]){words}(?![a-z])", str(x.relative_to(folder)).lower())
-        ]
-        for name, words in _SPLIT_WORDS.items()
-    }
-    unnamed = [x for x in files if not any(x in named for named in by_split.values())]
-    found = {"train": by_split["train"], "val": by_split["val"] or by_split["test"], None: unnamed}[
-        split
-    ]
+
+    def named(words: str) -> list[Path]:
+        word = re.compile(rf"(?<![a-z]){words}(?![a-z])")
+        return [x for x in files if word.search(str(x.relative_to(folder)).lower())]
+
+    train, val, test = map(named, _SPLIT_WORDS)
+    unnamed = [x for x in files if x not in (*train, *val, *test)]
+    found = {"train": train, "val": val or test, None: unnamed}[split]
     # COCO's own folder also holds captions and keypoints.
     for usual in ("instances", "annotations"):
         found = [x for x in found if usual in x.name] or found

@@ -54,11 +54,8 @@ def _scene(
         kind = int(random.integers(len(_OUTLINES)))
         radii = radius * np.array(list(_OUTLINES.values())[kind])
         angles = 2 * np.pi * (np.arange(len(radii)) / len(radii) + random.random())
-        corners = (
-            (center + radii[:, None] * np.stack([np.cos(angles), np.sin(angles)], 1))
-            .ravel()
-            .tolist()
-        )
+        directions = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+        corners = (center + radii[:, None] * directions).ravel().tolist()
         # Each class has its own range of hues, so that a minute's training tells them apart.
         hue = (kind + random.uniform(0, 0.6)) / len(_OUTLINES)
         color = colorsys.hsv_to_rgb(hue, random.uniform(0.5, 0.9), random.uniform(190, 255))

@@ -105,16 +105,15 @@ def _runtime(cfg: DictConfig) -> Runtime:
 def _refuse_to_overwrite(folder: Path, resume: bool) -> None:
     models = [*folder.glob("model_*.pth"), *folder.glob("step1/model_*.pth")]
     foreign_config = (folder / "config.yaml").exists() and not (folder / "log.txt").exists()
-    cannot_go_on = (folder / "model_final.pth").exists() and not (
-        folder / _LAST_CHECKPOINT
-    ).exists()
+    has_checkpoint = (folder / _LAST_CHECKPOINT).exists()
+    cannot_go_on = (folder / "model_final.pth").exists() and not has_checkpoint
     # Every rank looks before any of them writes.
     comm.synchronize()
     if cannot_go_on or (foreign_config and not models):
         raise UserError(
             f"{folder} holds files that training would overwrite. Choose another folder."
         )
-    if not resume and (models or (folder / _LAST_CHECKPOINT).exists()):
+    if not resume and (models or has_checkpoint):
         raise UserError(f"{folder} already holds a run. Add --resume, or choose another folder.")
 
 
@@ -180,6 +179,7 @@ def _optimize(
     main = comm.is_main_process()
     if main and not resuming:
         (folder / "metrics.json").unlink(missing_ok=True)
+    writers = default_writers(str(folder), cfg.train.max_iter) if main else []
     trainer.register_hooks(
         [
             averaging,
@@ -188,11 +188,7 @@ def _optimize(
             hooks.PeriodicCheckpointer(checkpointer, **cfg.train.checkpointer) if main else None,
             ProgressBar(),
             validation,
-            hooks.PeriodicWriter(
-                default_writers(str(folder), cfg.train.max_iter), cfg.train.log_period
-            )
-            if main
-            else None,
+            hooks.PeriodicWriter(writers, cfg.train.log_period) if main else None,
         ]
     )
     first_iter = checkpointer.resume() if resuming else 0

@@ -54,20 +54,16 @@ def predict_files(
 
 
 def _images(inputs: Sequence[Path], out: Path) -> list[Path]:
+    def below(folder: Path) -> list[Path]:
+        files = [x for x in sorted(folder.rglob("[!.]*")) if x.suffix.lower() in IMAGE_SUFFIXES]
+        if folder.resolve().is_relative_to(out):
+            return files
+        # An earlier run's pictures are not inputs.
+        return [x for x in files if not x.resolve().is_relative_to(out)]
+
     images = []
     for path in inputs:
-        found = (
-            [path]
-            if path.is_file()
-            else [
-                x
-                for x in sorted(path.rglob("*"))
-                if x.suffix.lower() in IMAGE_SUFFIXES
-                and x.name[0] != "."
-                # An earlier run's pictures are not inputs.
-                and not (x.resolve().is_relative_to(out) and not path.resolve().is_relative_to(out))
-            ]
-        )
+        found = [path] if path.is_file() else below(path)
         if not found:
             raise UserError(f"{path} is not an image or a folder with images in it.")
         images += found

@@ -28,9 +28,6 @@ class FasterRCNN(GeneralizedRCNN):
 
     def __init__(self, **rcnn: Any) -> None:
         super().__init__(**rcnn)
-        self.pixel_mean, self.pixel_std = (
-            self.get_buffer(name).float() for name in ("pixel_mean", "pixel_std")
-        )
         accelerate(self)
         # Boxes, scores and losses are float32 at any precision.
         for module in self.modules():
