@@ -1,11 +1,12 @@
 # What `make env` takes in place of environment.yml where there is an NVIDIA GPU.
+# Detectron2's build decides the versions of the rest.
 channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.11
-  - detectron2=0.6=cuda129*
-  - pytorch=2.12=cuda*
-  - torchvision
+  - python>=3.10
+  - detectron2=0.6=cuda*
+  - pytorch >=2.6 cuda*
+  - torchvision=*=cuda*
   - pip
   - setuptools<82 # detectron2.model_zoo imports pkg_resources

@@ -8,6 +8,8 @@ import numpy as np
 from detectron2.utils.registry import _convert_target_to_string
 from omegaconf import MISSING, OmegaConf
 
+from priorseg.errors import UserError
+
 
 def to_plain(value: Any) -> Any:
     """Dicts, lists and scalars alone: references resolved, and `_target_`s named by strings."""
@@ -26,6 +28,5 @@ def to_plain(value: Any) -> Any:
 def literal(text: object) -> str:
     """A user's text, escaped so that a config does not read "${...}" in it as a reference."""
     if text == MISSING:
-        # OmegaConf has no escape for its "???", so an empty reference is put inside it.
-        return "?${oc.select:_,''}??"
+        raise UserError(f"A config reads the name {MISSING} as a missing value. Choose another.")
     return re.sub(r"(\\*)\$\{", lambda match: 2 * match[1] + "\\${", str(text))

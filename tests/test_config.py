@@ -3,6 +3,7 @@ from detectron2.config import instantiate
 from helpers import tiny_config
 
 from priorseg.config import add_priors, apply_overrides, get_config, host, set_data, set_size
+from priorseg.config.editing import set_classes
 from priorseg.config.fitting import fit_to_data
 from priorseg.errors import UserError
 from priorseg.plain import to_plain
@@ -92,6 +93,11 @@ def test_a_share_past_1_is_refused(scenes, override):
     set_data(cfg, str(scenes))
     with pytest.raises(UserError, match="from 0 to 1"):
         fit_to_data(cfg)
+
+
+def test_the_one_name_that_a_config_cannot_hold_is_refused():
+    with pytest.raises(UserError, match="Choose another"):
+        set_classes(tiny_config(), ["cat", "???"])
 
 
 def test_the_papers_schedule():

@@ -166,7 +166,7 @@ def test_init_brings_the_models_preprocessing(scenes, tmp_path):
 
 
 def test_users_text_stays_text(scenes, tmp_path):
-    names = ["${oc.env:HOME}", "$\\nope$ \\${", "???"]
+    names = ["${oc.env:HOME}", "$\\nope$ \\${", "null"]
     data = shutil.copytree(scenes, tmp_path / "${data}")
     for file in data.glob("*.json"):
         content = json.loads(file.read_text())
