@@ -100,6 +100,13 @@ def test_a_bad_annotation_is_named(tmp_path, change, message):
         open_dataset(write_data(tmp_path, annotations=[SQUARE | change]), "train")
 
 
+@pytest.mark.parametrize("spelling", [float, str])
+def test_an_id_may_be_spelt_as_a_float_or_as_text(tmp_path, spelling):
+    ids = {"image_id": spelling(0), "category_id": spelling(7)}
+    [record] = load_records(write_data(tmp_path, annotations=[SQUARE | ids]), "train")
+    assert [x["category_id"] for x in record["annotations"]] == [0]
+
+
 def test_a_box_that_disagrees_with_its_mask_gives_way(tmp_path):
     [record] = load_records(
         write_data(tmp_path, annotations=[SQUARE | {"bbox": [4, 6, 14, 14]}]), "train"

@@ -35,26 +35,32 @@ def read_coco(file: Path, images: Path | None = None) -> Dataset:
     records: dict[str, Record] = {}
     for entry in content["images"]:
         with _blaming(file, "image", entry):
-            if str(entry["id"]) in records:
+            if _key(entry["id"]) in records:
                 raise ValueError("another image has the same id")
-            records[str(entry["id"])] = _record(entry, finder)
+            records[_key(entry["id"])] = _record(entry, finder)
     # Some tools flag every run-length mask as a crowd; a file of nothing but crowds means that.
     crowds_are_real = not all(_is_crowd(x) for x in content["annotations"])
     for entry in content["annotations"]:
         with _blaming(file, "annotation", entry):
-            if str(entry["image_id"]) not in records:
+            if _key(entry["image_id"]) not in records:
                 raise ValueError(f"the file lists no image {entry['image_id']}")
-            if str(entry["category_id"]) not in place:
+            if _key(entry["category_id"]) not in place:
                 raise ValueError(f"the file lists no category {entry['category_id']}")
-            record = records[str(entry["image_id"])]
+            record = records[_key(entry["image_id"])]
             record["annotations"].append(
                 _geometry(entry, record["height"], record["width"])
                 | {
-                    "category_id": place[str(entry["category_id"])],
+                    "category_id": place[_key(entry["category_id"])],
                     "iscrowd": int(crowds_are_real and _is_crowd(entry)),
                 }
             )
     return Dataset(str(file), list(names.values()), list(names), list(records.values()))
+
+
+def _key(identifier: object) -> str:
+    """7, 7.0 and "7" are one id."""
+    is_whole = isinstance(identifier, float) and identifier.is_integer()
+    return f"{identifier:.0f}" if is_whole else str(identifier)
 
 
 @contextmanager
@@ -68,7 +74,7 @@ def _blaming(file: Path, kind: str, entry: Entry) -> Iterator[None]:
 
 def _class_names(file: Path, content: dict[str, list[Entry]]) -> dict[int, str]:
     """By category id, in its order, without the unused placeholders that tools add."""
-    used = {str(x.get("category_id")) for x in content["annotations"]}
+    used = {_key(x.get("category_id")) for x in content["annotations"]}
     parents = {
         str(x.get("supercategory"))
         for x in content["categories"]
