@@ -11,7 +11,8 @@ from pathlib import Path
 
 import detectron2
 import pytest
-from helpers import ROOT, run_cli, words
+from detectron2.config import LazyConfig
+from helpers import ROOT, run_cli, small_config, words
 
 import priorseg
 
@@ -75,6 +76,20 @@ def test_upstream_trains_and_evaluates_a_runs_config(run, scenes, tmp_path):
     )
     mask_ap = float(re.findall(r"copypaste: ([\d.]+),", output)[1])
     assert mask_ap == pytest.approx(priorseg.load(run).card.scores["segm"]["AP"], abs=0.01)
+
+
+@needs_upstream
+@pytest.mark.parametrize(
+    ("name", "prior"), [("cascade_mask_rcnn_r50", "glrdn"), ("yolox_s", "sgfem")]
+)
+def test_upstream_trains_the_other_families(name, prior, scenes, tmp_path):
+    LazyConfig.save(small_config(name, ["gada", prior]), str(tmp_path / "small.yaml"))
+    python(
+        UPSTREAM, "--config-file small.yaml train.max_iter=3", data_overrides(scenes), cwd=tmp_path
+    )
+    metrics = (tmp_path / "output/metrics.json").read_text()
+    assert f"loss_{prior}" in metrics
+    assert "bbox/AP" in metrics
 
 
 def test_our_tool_runs_each_step_of_a_users_config(scenes, tmp_path):
