@@ -8,5 +8,7 @@ dependencies:
   - detectron2=0.6=cuda*
   - pytorch >=2.6 cuda*
   - torchvision=*=cuda*
+  - font-ttf-noto # class names in any script
+  - font-ttf-noto-cjk
   - pip
   - setuptools<82 # detectron2.model_zoo imports pkg_resources

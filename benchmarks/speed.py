@@ -68,7 +68,7 @@ def condinst(batch: Batch, device: str, precision: str = "auto") -> Step:
     from priorseg.config import get_config
     from priorseg.config.fitting import model_card
     from priorseg.engine.trainer import Trainer
-    from priorseg.inference import Predictor
+    from priorseg.inference import TorchPredictor
     from priorseg.ops.masks import mask_targets
     from priorseg.runtime import Runtime
 
@@ -78,7 +78,7 @@ def condinst(batch: Batch, device: str, precision: str = "auto") -> Step:
     model = tamed(instantiate(cfg.model), cfg.model.pixel_std[0])
     if "instances" not in batch[0]:
         model.head.classifier.bias.data.fill_(-2.0)
-        return partial(Predictor(model, model_card(cfg), runtime).run, batch[0])
+        return partial(TorchPredictor(model, model_card(cfg), runtime).run, batch[0])
     for instances in (x["instances"] for x in batch):
         masks = BitMasks.from_polygon_masks(instances.gt_masks, *instances.image_size)
         instances.gt_mask_targets, instances.gt_centers = mask_targets(masks.tensor)

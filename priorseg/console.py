@@ -1,6 +1,8 @@
 """What a user sees in the terminal, and what goes to a run's log instead."""
 
 import logging
+import os
+import signal
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -10,26 +12,39 @@ from typing import Any
 
 from tqdm import tqdm
 
-from priorseg.errors import UserError
+from priorseg.errors import message_for
 
 
 class _AboveProgressBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(self.format(record), file=sys.stderr)
+        if os.environ.get("RANK", "0") == "0":
+            tqdm.write(self.format(record), file=sys.stderr)
+
+
+_TERMINAL = _AboveProgressBars()
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported once, by the next checkpoint, and not for each line."""
 
 
 @contextmanager
-def reporting_mistakes(quiet: bool = False) -> Iterator[None]:
-    """Show priorseg's messages; turn a user's mistake into a message and exit status 2."""
-    handler = _AboveProgressBars(logging.ERROR if quiet else logging.INFO)
+def reporting_mistakes() -> Iterator[None]:
+    """Show priorseg's messages; turn what a user can mend into a message and exit status 2."""
     # Detectron2's anchor generator calls torch.meshgrid in a way that a user cannot mend.
     warnings.filterwarnings("ignore", "torch.meshgrid")
+    # Pillow warns of large images below priorseg's own limit, and of harmless faults in EXIF.
+    warnings.filterwarnings("ignore", module="PIL")
     try:
-        with _handling(handler, ["priorseg"]):
+        with _handling(_TERMINAL, ["priorseg"]):
             yield
-    except (UserError, OSError) as error:
-        # A loader's worker puts its traceback in front of the message.
-        print(f"Error: {str(error).rpartition('UserError: ')[2].strip()}", file=sys.stderr)
+    except KeyboardInterrupt as interrupt:
+        raise SystemExit(128 + signal.SIGINT) from interrupt
+    except Exception as error:
+        if (message := message_for(error)) is None:
+            raise
+        print(f"Error: {message}", file=sys.stderr)
         raise SystemExit(2) from error
 
 
@@ -39,8 +54,10 @@ def logging_to(folder: Path) -> Iterator[None]:
     from detectron2.utils.comm import get_rank
 
     folder.mkdir(parents=True, exist_ok=True)
-    handler = logging.FileHandler(
-        folder / f"log.txt{f'.rank{get_rank()}' if get_rank() else ''}", encoding="utf-8"
+    handler = _LogFile(
+        folder / f"log.txt{f'.rank{get_rank()}' if get_rank() else ''}",
+        encoding="utf-8",
+        errors="backslashreplace",
     )
     handler.setFormatter(logging.Formatter("[%(asctime)s] %(name)s %(levelname)s: %(message)s"))
     with _handling(handler, ["priorseg", "detectron2", "fvcore"]):

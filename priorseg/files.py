@@ -20,18 +20,28 @@ def replaced_atomically(path: StrPath) -> Iterator[Path]:
     scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield scratch
+        # Without this, a power cut can leave the new name on a file that is not all there.
+        with scratch.open("rb") as stream:
+            os.fsync(stream.fileno())
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def read_json(path: Path) -> Any:
+def read_text(path: Path) -> str:
+    """In UTF-8, or in the UTF-16 that Windows' tools write."""
+    content = path.read_bytes()
     try:
-        return json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid JSON ({error}). Export it again.") from error
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
 
 
 def write_json(path: StrPath, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+def write_text(path: StrPath, text: str) -> None:
     with replaced_atomically(path) as scratch:
-        scratch.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
+        # A file's name may hold bytes that are not text.
+        scratch.write_text(text, "utf-8", errors="backslashreplace")

@@ -2,7 +2,9 @@
 
 import ctypes
 import platform
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import torch
 
@@ -32,6 +34,21 @@ class Runtime:
         if self.precision == "float32":
             return torch.autocast(self.device.type, enabled=False)
         return torch.autocast(self.device.type, _DTYPES[self.precision])
+
+    @contextmanager
+    def repeatable(self) -> Iterator[None]:
+        """On a CPU, threads add gradients up in a fixed order. A GPU would lose speed by it."""
+        if self.device.type != "cpu" or torch.are_deterministic_algorithms_enabled():
+            yield
+            return
+        mode: Any = torch.utils.deterministic
+        fills, mode.fill_uninitialized_memory = mode.fill_uninitialized_memory, False
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        try:
+            yield
+        finally:
+            torch.use_deterministic_algorithms(False)
+            mode.fill_uninitialized_memory = fills
 
     def __str__(self) -> str:
         return f"{self.device} in {self.precision}"

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import torch
@@ -5,7 +6,7 @@ from detectron2.config import instantiate
 from detectron2.structures import BitMasks, Boxes, Instances
 
 from priorseg.cli import main
-from priorseg.config import add_priors, apply_overrides, get_config, host, set_size
+from priorseg.config import add_priors, apply_overrides, get_config, host, set_data, set_size
 
 ROOT = Path(__file__).parents[1]
 
@@ -61,6 +62,18 @@ def small_config(name, priors=(), overrides=()):
     add_priors(cfg, priors)
     apply_overrides(cfg, overrides)
     return cfg
+
+
+def short_config(scenes, out, priors=(), overrides=(), masks=True):
+    cfg = tiny_config(priors, ["train.max_iter=4", "train.log_period=1", *overrides], masks)
+    set_data(cfg, str(scenes))
+    cfg.train.output_dir = str(out)
+    return cfg
+
+
+def logged(folder, key):
+    lines = map(json.loads, (folder / "metrics.json").read_text().splitlines())
+    return {x["iteration"]: x[key] for x in lines if key in x}
 
 
 def build(cfg):

@@ -35,7 +35,7 @@ def test_a_model_file_is_plain_data_and_a_detectron2_checkpoint(run, name):
     content = torch.load(run / name, weights_only=True)
     card = content["priorseg"]
     assert (card["format_version"], card["classes"], card["category_ids"]) == (
-        1,
+        2,
         ["disc", "triangle", "star"],
         [1, 2, 3],
     )
@@ -128,7 +128,7 @@ def test_ones_own_class_needs_trust():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda x: x["priorseg"].update(format_version=2), "format version 2"),
+        (lambda x: x["priorseg"].update(format_version=3), "format version 3"),
         (lambda x: x.pop("priorseg"), "priorseg convert"),
         (lambda x: x["model"].pop("head.box.bias"), "not in the file, such as head.box.bias"),
         (lambda x: x["model"].update(stray=torch.ones(1)), "not in the model, such as stray"),

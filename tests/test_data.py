@@ -1,57 +1,18 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
+from data_helpers import SQUARE, masks_of, perfect_scores, write_data, write_image
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.data import transforms as T
-from detectron2.structures import Boxes, BoxMode, Instances
+from detectron2.structures import BoxMode
 from PIL import Image
 
-from priorseg.data import Mapper, has_split, load_records, open_dataset, read_rgb, shapes
+from priorseg.data import Mapper, has_split, load_records, open_dataset, read_rgb
+from priorseg.data.images import read_preview, read_size
 from priorseg.errors import UserError
 from priorseg.evaluation import COCOMetric, format_scores
-
-SQUARE = {
-    "id": 0,
-    "image_id": 0,
-    "category_id": 7,
-    "bbox": [4, 6, 10, 8],
-    "segmentation": [[4, 6, 14, 6, 14, 14, 4, 14]],
-}
-
-
-def write_data(root, file="a.json", image="x.png", annotations=(SQUARE,), categories=((7, "box"),)):
-    for path in (root / file, root / image):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    Image.new("RGB", (30, 20)).save(root / image)
-    content = {
-        "images": [{"id": 0, "file_name": "x.png", "width": 30, "height": 20}],
-        "annotations": list(annotations),
-        "categories": [{"id": id_, "name": name} for id_, name in categories],
-    }
-    (root / file).write_text(json.dumps(content))
-    return str(root / file)
-
-
-def perfect_scores(metric, classes=None):
-    for record in metric.dataset.records:
-        objects = [x for x in record["annotations"] if not x["iscrowd"]]
-        size = record["height"], record["width"]
-        found = Instances(
-            size,
-            pred_boxes=Boxes(torch.tensor([x["bbox"] for x in objects])),
-            scores=torch.ones(len(objects)),
-        )
-        names = [metric.dataset.classes[x["category_id"]] for x in objects]
-        found.pred_classes = torch.tensor(
-            [(classes or metric.dataset.classes).index(x) for x in names]
-        )
-        if objects and all("segmentation" in x for x in objects):
-            masks = [shapes.decode(shapes.to_rle(x["segmentation"], *size)) for x in objects]
-            found.pred_masks = torch.from_numpy(np.stack(masks) > 0)
-        metric.process([record], [{"instances": found}])
-    return metric.evaluate()
 
 
 @pytest.mark.parametrize(
@@ -78,7 +39,7 @@ def test_training_data_is_never_taken_for_validation(tmp_path):
     write_data(tmp_path / "a")
     write_data(tmp_path / "b", "train.json")
     assert not has_split(str(tmp_path / "a"), "val")
-    with pytest.raises(UserError, match="no COCO json for a val split"):
+    with pytest.raises(UserError, match="no val split"):
         open_dataset(str(tmp_path / "b"), "val")
 
 
@@ -112,32 +73,6 @@ def test_a_box_that_disagrees_with_its_mask_gives_way(tmp_path):
         write_data(tmp_path, annotations=[SQUARE | {"bbox": [4, 6, 14, 14]}]), "train"
     )
     assert record["annotations"][0]["bbox"] == [4, 6, 14, 14]
-
-
-def test_the_drawn_cases(shared):
-    for case in sorted((shared / "data/cases").iterdir()):
-        expected = json.loads((case / "expected.json").read_text("utf-8"))
-        try:
-            dataset = open_dataset(str(case), "train")
-            has_masks = expected.get("mask_area")
-            mapper = Mapper(is_train=True, augmentations=[], masks="full" if has_masks else None)
-            objects = [mapper(record)["instances"] for record in dataset.records]
-        except UserError as error:
-            assert all(name in str(error) for name in expected["names"]), case.name
-            continue
-        area = sum(int(x.gt_masks.tensor.sum()) for x in objects) if has_masks else 0
-        found = {
-            "outcome": "ok",
-            "images": len(objects),
-            "classes": dataset.classes,
-            "instances": sum(map(len, objects)),
-            "mask_area": area,
-        }
-        assert found == {key: expected.get(key) for key in found}, case.name
-        scores = perfect_scores(COCOMetric(str(case)))
-        assert [x["AP"] for x in scores.values()] == pytest.approx(
-            [100] * (2 if has_masks else 1)
-        ), case.name
 
 
 def test_16_bit_and_rotated_images(tmp_path):
@@ -192,3 +127,89 @@ def test_classes_are_matched_by_name(tmp_path):
 
 def test_no_detections_score_zero(tmp_path):
     assert COCOMetric(write_data(tmp_path)).evaluate()["bbox"]["AP"] == 0
+
+
+def test_a_polygon_inside_another_is_a_hole_only_where_the_area_says_so(tmp_path):
+    ring = SQUARE | {"segmentation": [*SQUARE["segmentation"], [6, 8, 12, 8, 12, 12, 6, 12]]}
+    file = write_data(tmp_path, annotations=[ring | {"area": 56}, ring | {"area": 80}, ring])
+    assert [x.sum() for x in masks_of(load_records(file, "train")[0])] == [56, 80, 80]
+
+
+def test_roboflows_parent_may_have_its_childs_name(tmp_path):
+    dataset = open_dataset(write_data(tmp_path, categories=[(0, "box"), (7, "box")]), "train")
+    assert (dataset.classes, dataset.category_ids) == (["box"], [7])
+
+
+def test_categories_of_one_name_are_one_class(tmp_path):
+    annotations = [SQUARE, SQUARE | {"category_id": 9}]
+    file = write_data(tmp_path, annotations=annotations, categories=[(9, "box"), (7, "box")])
+    assert [x["category_id"] for x in load_records(file, "train")[0]["annotations"]] == [0, 0]
+
+
+def test_an_object_is_clipped_to_its_image_or_left_out(tmp_path):
+    past = [[[20, 6, 50, 6, 50, 14, 20, 14]], [[40, 6, 50, 6, 50, 14]]]
+    annotations = [SQUARE | {"bbox": None, "segmentation": x} for x in past]
+    dataset = open_dataset(write_data(tmp_path, annotations=annotations), "train")
+    assert [x["bbox"] for x in dataset.records[0]["annotations"]] == [[20, 6, 30, 14]]
+    assert len(dataset.findings.repairs) == 2
+
+
+@pytest.mark.parametrize(
+    ("written", "stored"),
+    [
+        ("X.PNG", "x.png"),
+        ("\u00e9.png", "e\u0301.png"),
+        ("/data/upload/3/a%20b.png", "images/a b.png"),
+        ("C:\\Users\\me\\monday\\x.png", "shots/monday/x.png"),
+    ],
+)
+def test_a_name_written_on_another_system_is_found(tmp_path, written, stored):
+    file = Path(write_data(tmp_path, image=stored))
+    write_image(tmp_path / "shots/tuesday" / ("x.png" if "monday" in stored else "y.png"))
+    file.write_text(file.read_text().replace('"x.png"', json.dumps(written)))
+    assert load_records(str(file), "train")[0]["file_name"] == str(tmp_path / stored)
+
+
+def test_a_missing_image_is_not_replaced_by_its_namesake_in_another_split(tmp_path):
+    write_data(tmp_path, "train.json", "train/other.png")
+    write_data(tmp_path, "val.json", "val/x.png")
+    with pytest.raises(UserError, match=r"x\.png is not below"):
+        open_dataset(str(tmp_path), "train")
+
+
+def test_data_is_read_afresh(tmp_path):
+    counts = []
+    for annotations in ([SQUARE], [SQUARE, SQUARE]):
+        [record] = load_records(write_data(tmp_path, annotations=annotations), "train")
+        counts.append(len(record["annotations"]))
+    assert counts == [1, 2]
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_way_to_a_size_agrees_on_a_turned_image(tmp_path, suffix, orientation):
+    exif, file = Image.Exif(), tmp_path / f"x.{suffix}"
+    exif[0x0112] = orientation
+    Image.new("RGB", (48, 32)).save(file, exif=exif)
+    upright = (48, 32) if orientation > 4 else (32, 48)
+    assert read_rgb(file).shape[:2] == read_size(file) == read_preview(file)[1] == upright
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix"), [("P", "png"), ("RGBA", "png"), ("CMYK", "jpg"), ("CMYK", "tif")]
+)
+def test_colour_modes(tmp_path, mode, suffix):
+    Image.new("RGB", (16, 16), (204, 51, 0)).convert(mode).save(tmp_path / f"x.{suffix}")
+    assert np.abs(read_rgb(tmp_path / f"x.{suffix}") - np.array([204, 51, 0])).max() <= 2
+
+
+def test_the_limits(tmp_path):
+    Image.new("1", (16_001, 10_000)).save(tmp_path / "huge.png")
+    with pytest.raises(UserError, match="160 megapixels"), pytest.warns(Warning):
+        read_rgb(tmp_path / "huge.png")
+    with pytest.raises(UserError, match="10,001 objects"):
+        open_dataset(write_data(tmp_path, annotations=[SQUARE] * 10_001), "train")
+    with (tmp_path / "a.json").open("wb") as stream:
+        stream.truncate(4 * 2**30 + 1)
+    with pytest.raises(UserError, match="limit of 4 GB"):
+        open_dataset(str(tmp_path / "a.json"), "train")

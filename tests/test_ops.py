@@ -12,8 +12,9 @@ from torch.testing import assert_close
 from priorseg.modeling.layers import Conv2d, fold_norms
 from priorseg.ops.dynamic_conv import dynamic_mask_logits
 from priorseg.ops.grids import flatten_levels, patches_at
+from priorseg.ops.lazy_masks import LazyMasks
 from priorseg.ops.masks import mask_targets
-from priorseg.ops.resampling import aligned_upsample, binary_masks, mask_resampler, resample
+from priorseg.ops.resampling import aligned_upsample, mask_resampler
 from priorseg.ops.roi_align import roi_align
 from priorseg.ops.winograd import winograd_conv, winograd_suits
 
@@ -106,9 +107,9 @@ def test_masks_are_upsampled_cropped_resized_then_thresholded(image, output):
     resamplers = [
         mask_resampler(cells, 4, *x) for cells, *x in zip((24, 32), image, output, strict=True)
     ]
-    assert_close(resample(coarse, *resamplers), plain, rtol=0, atol=1e-4)
+    assert_close(LazyMasks(coarse, *resamplers).probabilities(), plain, rtol=0, atol=1e-4)
     clear = (plain - 0.5).abs() > 1e-4
-    assert torch.equal(binary_masks(coarse, *resamplers)[clear], (plain > 0.5)[clear])
+    assert torch.equal(LazyMasks(coarse, *resamplers).tensor()[clear], (plain > 0.5)[clear])
 
 
 def test_the_controller_at_points_is_the_dense_convolution():

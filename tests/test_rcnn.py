@@ -104,12 +104,13 @@ def test_a_zoo_checkpoint_starts_a_model_of_other_classes(tmp_path):
     assert_close(mine.mask_head.deconv.weight, given.mask_head.deconv.weight)
 
 
-def test_eval_only_takes_a_zoo_checkpoints_preprocessing_and_classes(tmp_path, monkeypatch):
+def test_eval_only_takes_a_zoo_checkpoints_preprocessing_and_classes(scenes, tmp_path, monkeypatch):
     zoo_model("faster_rcnn_r50", tmp_path / "zoo.pkl")
-    monkeypatch.setattr("priorseg.engine.run._score", lambda *given: given)
+    monkeypatch.setattr("priorseg.engine.run.Scorer", lambda cfg: lambda _model: cfg)
     cfg = get_config("faster_rcnn_r50")
+    cfg.dataloader.test.dataset.names = str(scenes)
     cfg.train.init_checkpoint = str(tmp_path / "zoo.pkl")
-    cfg, _ = evaluate(cfg)
+    cfg = evaluate(cfg)
     assert (get_conventions(cfg), cfg.dataloader.classes.names[2]) == (MSRA, "car")
 
 
@@ -188,7 +189,7 @@ def test_sodets_map_of_a_mask_rcnn_is_the_union_of_its_masks():
     union = found.pred_masks[found.scores >= model.min_score].any(0)
     [prior] = model.prior_maps(batch)
     assert 0 < union.float().mean() < 1
-    assert prior[union].min() >= 127 / 255 >= prior[~union].max() - 1e-6
+    assert prior[union].min() >= 0.5 - 1e-6 >= prior[~union].max() - 2e-6
 
 
 @pytest.mark.parametrize("name", ["mask_rcnn_r50", "cascade_mask_rcnn_r50"])

@@ -6,29 +6,17 @@ from copy import deepcopy
 import pytest
 import torch
 from detectron2.utils.events import EventStorage
-from helpers import example, run_cli, tiny_config, tiny_model
+from helpers import example, logged, run_cli, short_config, tiny_model
 from torch.testing import assert_close
 
 import priorseg
 from priorseg.checkpoint import read_model
-from priorseg.config import get_config, set_data
+from priorseg.config import get_config
 from priorseg.engine import train
 from priorseg.engine.trainer import Trainer
 from priorseg.errors import UserError
 from priorseg.plain import to_plain
 from priorseg.runtime import Runtime
-
-
-def short_config(scenes, out, priors=(), overrides=(), masks=True):
-    cfg = tiny_config(priors, ["train.max_iter=4", "train.log_period=1", *overrides], masks)
-    set_data(cfg, str(scenes))
-    cfg.train.output_dir = str(out)
-    return cfg
-
-
-def logged(folder, key):
-    lines = map(json.loads, (folder / "metrics.json").read_text().splitlines())
-    return {x["iteration"]: x[key] for x in lines if key in x}
 
 
 def one_step(model, batches, **options):
@@ -73,7 +61,9 @@ def test_the_run_folder(run, scenes):
 
 def test_the_best_model_is_kept_when_a_later_one_is_worse(scenes, tmp_path, monkeypatch):
     scores = iter([10.0, 30.0, 20.0, 5.0])
-    monkeypatch.setattr("priorseg.engine.run._score", lambda *_: {"segm": {"AP": next(scores)}})
+    monkeypatch.setattr(
+        "priorseg.engine.validation.Scorer.__call__", lambda *_: {"segm": {"AP": next(scores)}}
+    )
     train(
         short_config(
             scenes,

@@ -1,4 +1,4 @@
-"""The loaders. `names` is a COCO json, a data set's folder, or a name in Detectron2's catalog."""
+"""The loaders. `names` is a file of annotations, a folder, or a name in Detectron2's catalog."""
 
 import torch
 from detectron2.config import LazyCall as L
@@ -52,4 +52,5 @@ dataloader.evaluator = L(COCOMetric)(
     images="${..test.dataset.images}",
     classes="${..classes}",
     protocol="coco",
+    max_detections=None,  # an image, for the model and the metric alike. None: fitted to the data
 )

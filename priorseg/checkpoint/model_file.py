@@ -1,5 +1,6 @@
 """The model file: a Detectron2 checkpoint with a card that says how to build and feed the model."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -14,7 +15,7 @@ from priorseg.errors import UserError, require_choice
 from priorseg.files import StrPath, replaced_atomically
 from priorseg.plain import to_plain
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CARD_KEY = "priorseg"
 
 
@@ -25,6 +26,9 @@ class ModelCard:
     category_ids: list[int]
     preprocessing: dict[str, Any]  # the test mapper's "image_format" and "augmentations"
     scores: dict[str, Any] = field(default_factory=dict)  # on validation data, where known
+    # These two came with version 2.
+    threshold: float | None = None  # the score from which detections were best on validation data
+    held_out: dict[str, Any] | None = None  # the "share" and "seed", and the data's "images"
 
     @classmethod
     def of_checkpoint(cls, content: dict[str, Any], path: StrPath) -> "ModelCard":
@@ -35,9 +39,9 @@ class ModelCard:
             )
         fields = dict(content[CARD_KEY])
         version = fields.pop("format_version", None)
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise UserError(
-                f"{path} has format version {version}, and this priorseg reads version "
+                f"{path} has format version {version}, and this priorseg reads up to "
                 f"{FORMAT_VERSION}. Upgrade priorseg."
             )
         try:
@@ -45,21 +49,34 @@ class ModelCard:
             require_choice("Its image format", card.preprocessing["image_format"], ["RGB", "BGR"])
             # These go on into configs, where anything but a plain value could be instantiated.
             pairs = list(zip(card.classes, card.category_ids, strict=True))
+            held_out = card.held_out and {
+                key: kind(card.held_out[key])
+                for key, kind in (("share", float), ("seed", int), ("images", str))
+            }
             return replace(
-                card, classes=[str(x) for x, _ in pairs], category_ids=[int(x) for _, x in pairs]
+                card,
+                classes=[str(x) for x, _ in pairs],
+                category_ids=[int(x) for _, x in pairs],
+                threshold=card.threshold and float(card.threshold),
+                held_out=held_out,
             )
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"{path} is damaged: {error}") from error
+
+    def described(self) -> dict[str, Any]:
+        """What a file keeps under `CARD_KEY`."""
+        return to_plain({"format_version": FORMAT_VERSION, **asdict(self)})
 
 
 def write_model(path: StrPath, state: State, card: ModelCard, **extras: Any) -> None:
     """`extras`, such as the trainer's state, are stored beside the weights."""
     weights = {name: value.detach().cpu().contiguous() for name, value in state.items()}
-    description = {"format_version": FORMAT_VERSION, **asdict(card)}
     # One numpy scalar or config object would make the file unreadable with weights_only=True.
-    content = {"model": weights, **to_plain({CARD_KEY: description, **extras})}
+    content = {"model": weights, CARD_KEY: card.described(), **to_plain(extras)}
+    # Writing by itself, torch turns a full disk into an error that does not say so.
+    torch.save(content, buffer := io.BytesIO())
     with replaced_atomically(path) as scratch:
-        torch.save(content, scratch)
+        scratch.write_bytes(buffer.getbuffer())
 
 
 def read_model(path: StrPath, trust: Sequence[type] = ()) -> tuple[nn.Module, ModelCard]:

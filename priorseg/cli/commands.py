@@ -1,6 +1,7 @@
 """Each command imports what it needs when it runs, so that --help is instant."""
 
 import json
+import tempfile
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -26,7 +27,9 @@ Model = Annotated[str, Argument(help="A run folder or a model file.")]
 Overrides = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Changes to the config.")
 ]
-Data = Annotated[str, Option(help="A COCO json, or a data set's folder.")]
+_DATA = "A data set's folder, a COCO json, or a YOLO data.yaml."
+Data = Annotated[str, Option(help=_DATA)]
+Val = Annotated[str | None, Option(help="Validation data, if DATA has none.")]
 Images = Annotated[str | None, Option(help="The images' folder, if it is not below the json's.")]
 Priors = Annotated[
     str, Option("--with", help="Any of gada,sgfem,glrdn,sodet; or random_shift, random_crop.")
@@ -73,8 +76,8 @@ def train(
     config: Annotated[str, Argument(help="A shipped config's name, or a LazyConfig file.")],
     out: Annotated[Path, Option(help="The run folder.")],
     overrides: Overrides = None,
-    data: Annotated[str | None, Option(help="A COCO json, or a data set's folder.")] = None,
-    val: Annotated[str | None, Option(help="Validation data, if DATA has none.")] = None,
+    data: Annotated[str | None, Option(help=_DATA)] = None,
+    val: Val = None,
     images: Images = None,
     priors: Priors = "",
     epochs: Annotated[float | None, Option(help="Passes over the training data.")] = None,
@@ -122,9 +125,38 @@ def train(
         print(f"The final model:\n{format_scores(scores)}")
 
 
+@app.command()
+def check(
+    data: Annotated[str, Argument(help=_DATA)],
+    val: Val = None,
+    images: Images = None,
+    json_file: JsonFile = None,
+    sheet: Annotated[
+        Path | None, Option(help="Where the contact sheet goes.  [default: a temporary folder]")
+    ] = None,
+    config: Annotated[str, Option(help="Whose levels and augmentations to show.")] = "condinst_r50",
+    priors: Priors = "",
+    size: Size = None,
+) -> None:
+    """Count a data set's objects, list its problems, and draw its labels."""
+    from priorseg.config import add_priors, get_config, set_size
+    from priorseg.workflows.check import check, format_report
+
+    cfg = get_config(config)
+    add_priors(cfg, _split(priors))
+    if size is not None:
+        set_size(cfg, size)
+    sheet = sheet or Path(tempfile.mkdtemp(prefix="priorseg-"), "labels.jpg")
+    facts, findings = check(data, val, images, cfg, sheet)
+    print(format_report(facts, findings), flush=True)
+    if json_file:
+        write_json(json_file, facts)
+    findings.refuse_problems(most=None)
+
+
 @app.command("eval")
 def evaluate(
-    model: Model,
+    model: Annotated[str, Argument(help="A model; or a .json of COCO results.")],
     data: Data,
     images: Images = None,
     protocol: Annotated[str, Option(help="coco; or cityscapes, to add its own mask AP.")] = "coco",
@@ -134,9 +166,13 @@ def evaluate(
 ) -> None:
     """Measure a model's box and mask AP."""
     from priorseg.evaluation import format_scores, scores_for_json
+    from priorseg.evaluation.results import score_results
     from priorseg.inference import load
 
-    scores = load(model, device, precision).evaluate(data, images, protocol)
+    if Path(model).suffix == ".json":
+        scores = score_results(Path(model), data, images, protocol)
+    else:
+        scores = load(model, device, precision).evaluate(data, images, protocol)
     print(format_scores(scores))
     if json_file:
         write_json(json_file, scores_for_json(scores))

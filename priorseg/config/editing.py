@@ -1,7 +1,8 @@
 """The changes to a config that the command line's flags stand for."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from detectron2.config import LazyConfig
 from detectron2.data import DatasetCatalog
@@ -12,6 +13,8 @@ from priorseg.checkpoint.starts import Conventions
 from priorseg.config.loading import shipped_folder
 from priorseg.data import has_split
 from priorseg.errors import UserError, require_choice
+from priorseg.limits import USUAL_CAP
+from priorseg.modeling.caps import candidates_for
 from priorseg.plain import literal, to_plain
 
 _SHIFTS = ("gada", "random_shift", "random_crop")
@@ -49,8 +52,7 @@ def add_priors(cfg: DictConfig, names: Iterable[str]) -> None:
     shifts = [name for name in _SHIFTS if name in names]
     if len(shifts) > 1:
         raise UserError(f"{' and '.join(shifts)} are alternatives. Choose one.")
-    shipped = LazyConfig.load(str(shipped_folder() / "common" / "priors.py"))
-    priors = {name: shipped.get(f"{name}_{family(cfg)}", shipped[name]) for name in names}
+    priors = {name: shipped_prior(name, family(cfg)) for name in names}
     mapper = cfg.dataloader.train.mapper
     for name in shifts:
         if mapper.shift is None or _target(mapper.shift) != _target(priors[name]):
@@ -63,25 +65,71 @@ def add_priors(cfg: DictConfig, names: Iterable[str]) -> None:
         cfg.model = priors["sodet"]
 
 
+def shipped_prior(name: str, family: str) -> DictConfig:
+    shipped = LazyConfig.load(str(shipped_folder() / "common" / "priors.py"))
+    return shipped.get(f"{name}_{family}", shipped[name])
+
+
 def _target(node: DictConfig) -> str:
     return to_plain({"_target_": node._target_})["_target_"]
 
 
 def set_data(cfg: DictConfig, data: str, val: str | None = None, images: str | None = None) -> None:
-    """Train on `data`. Validate on `val`, else on `data`'s own validation split if it has one."""
+    """Train on `data`. Validate on `val`, else on `data`'s own split, else on a part held out."""
 
     def portable(name: str | None) -> str | None:
         is_catalog_name = name in DatasetCatalog and not Path(str(name)).exists()
         return name if name is None or is_catalog_name else literal(Path(name).absolute())
 
-    if val is None and has_split(data, "val"):
+    if val is not None:
+        cfg.train.hold_out = 0
+    elif has_split(data, "val"):
         val = data
     for dataset, names in (
         (cfg.dataloader.train.dataset, data),
         (cfg.dataloader.test.dataset, val),
     ):
         dataset.names, dataset.images = portable(names), portable(images)
+    set_hold_out(cfg, None)
     cfg.dataloader.classes = {"names": None, "ids": None}
+
+
+def set_hold_out(cfg: DictConfig, hold_out: Mapping[str, Any] | None) -> None:
+    """Validate on the part of the training data that `hold_out`'s "share" and "seed" choose."""
+    train, test = cfg.dataloader.train.dataset, cfg.dataloader.test.dataset
+    for node in (train, test, cfg.dataloader.evaluator):
+        node.pop("hold_out", None)
+        if hold_out and "names" in node:
+            node.hold_out = {key: hold_out[key] for key in ("share", "seed")}
+    if hold_out:
+        test.names, test.images = literal(train.names), train.images and literal(train.images)
+
+
+def get_detection_cap(cfg: DictConfig) -> int:
+    model = host(cfg)
+    if family(cfg) != "rcnn":
+        return model.selector.get("max_detections", USUAL_CAP)
+    return _box_predictors(model)[-1].get("test_topk_per_image", USUAL_CAP)
+
+
+def set_detection_cap(cfg: DictConfig, cap: int) -> None:
+    """How many detections an image may have, in the model and in the metric."""
+    model, least = host(cfg), candidates_for(cap)
+    if "names" in cfg.dataloader.evaluator:
+        cfg.dataloader.evaluator.max_detections = cap
+    if family(cfg) != "rcnn":
+        model.selector.max_detections = cap
+        if cap > USUAL_CAP:
+            model.selector.per_level = max(model.selector.get("per_level", 0), least)
+        return
+    for predictor in _box_predictors(model):
+        predictor.test_topk_per_image = cap
+    for key in ("pre_nms_topk", "post_nms_topk") if cap > USUAL_CAP else ():
+        model.proposal_generator[key] = [max(x, least) for x in model.proposal_generator[key]]
+
+
+def _box_predictors(model: DictConfig) -> list[DictConfig]:
+    return list(model.roi_heads.get("box_predictors") or [model.roi_heads.box_predictor])
 
 
 def set_classes(cfg: DictConfig, names: Sequence[str], ids: Sequence[int] | None = None) -> None:

@@ -3,10 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from detectron2.structures import BoxMode
-
-from priorseg.data import shapes
-from priorseg.data.dataset import Dataset, Record
+from priorseg.data.dataset import Dataset, Record, new_record
+from priorseg.data.findings import Findings
+from priorseg.data.id_masks import PER_CLASS, objects_of
 from priorseg.data.images import read_ids
 from priorseg.errors import UserError
 
@@ -21,8 +20,7 @@ CLASSES = {
     32: "motorcycle",
     33: "bicycle",
 }
-# An instance's pixels hold 1000 x its label id + its number. A group's hold the label id alone.
-_PER_LABEL = 1000
+_LABELS = 34
 _IMAGE, _IDS = "_leftImg8bit.png", "_gtFine_instanceIds.png"
 
 
@@ -39,34 +37,32 @@ def read_cityscapes(folder: Path, split: str, images: Path | None = None) -> Dat
     files, pictures = id_files(folder, split), (images or folder / "leftImg8bit") / split
     if not files:
         raise UserError(f"{folder} has no gtFine/{split}/CITY/*{_IDS}.")
-    paths = [pictures / x.parent.name / x.name.replace(_IDS, _IMAGE) for x in files]
-    for file, path in zip(files, paths, strict=True):
-        if not path.is_file():
-            raise UserError(f"{file} has no image {path}. Name leftImg8bit/ with --images.")
+    findings = Findings()
+
+    def read(file: Path) -> Record | None:
+        image = pictures / file.parent.name / file.name.replace(_IDS, _IMAGE)
+        try:
+            if not image.is_file():
+                raise UserError(f"{file} has no image {image}. Name leftImg8bit/ with --images.")
+            return _record(file, image)
+        except UserError as error:
+            findings.problems.append(str(error))
+            return None
+
     with ThreadPoolExecutor() as pool:
-        records = list(pool.map(_record, files, paths))
-    return Dataset(f"{folder} ({split})", list(CLASSES.values()), list(CLASSES), records)
+        records = [x for x in pool.map(read, files) if x]
+    findings.problems.sort()
+    return Dataset(f"{folder} ({split})", list(CLASSES.values()), list(CLASSES), records, findings)
 
 
 def _record(file: Path, image: Path) -> Record:
-    ids, annotations = read_ids(file), []
-    for value, rle in shapes.encode_each(ids):
-        label = value // _PER_LABEL or value
-        if label in CLASSES:
-            annotations.append(
-                {
-                    "category_id": list(CLASSES).index(label),
-                    "iscrowd": int(value < _PER_LABEL),
-                    "segmentation": rle,
-                    "bbox": shapes.extent(rle),
-                    "bbox_mode": BoxMode.XYXY_ABS,
-                }
-            )
-    return {
-        "file_name": str(image),
-        "instance_ids_file": str(file),
-        "image_id": file.name.removesuffix(_IDS),
-        "height": ids.shape[0],
-        "width": ids.shape[1],
-        "annotations": annotations,
-    }
+    ids, name = read_ids(file), file.name.removesuffix(_IDS)
+    if ids.max() >= _LABELS * PER_CLASS:
+        raise UserError(f"{file} has colours, not one id a pixel. Use the file as it was made.")
+    record = new_record(str(image), name, (ids.shape[0], ids.shape[1]), instance_ids_file=str(file))
+    for value, annotation in objects_of(ids):
+        # A group's pixels hold its label id alone.
+        if (label := value // PER_CLASS or value) in CLASSES:
+            kind = {"category_id": list(CLASSES).index(label), "iscrowd": int(value < PER_CLASS)}
+            record["annotations"].append(annotation | kind)
+    return record

@@ -1,164 +1,203 @@
 """COCO json, as annotation tools write it."""
 
+import json
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from detectron2.structures import BoxMode
+import msgspec
+import numpy as np
 
-from priorseg.data import shapes
-from priorseg.data.dataset import Dataset, Record
-from priorseg.data.images import read_rgb
-from priorseg.data.layouts import ImageFinder
+from priorseg.data.dataset import Dataset, Record, new_record
+from priorseg.data.finder import ImageFinder
+from priorseg.data.findings import Findings
+from priorseg.data.images import read_size
+from priorseg.data.objects import MALFORMED, Objects, explain
 from priorseg.errors import UserError
-from priorseg.files import read_json
+from priorseg.limits import MAX_JSON_BYTES, MAX_PIXELS
 
 Entry = dict[str, Any]
-# pycocotools walks every pixel of an outline, so a far-off point would exhaust its memory.
-_MAX_COORDINATE = 1e6
+_CROWD = (1, "1", "1.0", "true", "True")
 
 
-def read_coco(file: Path, images: Path | None = None) -> Dataset:
-    content = read_json(file)
-    for key in ("images", "annotations", "categories"):
-        entries = content.get(key) if isinstance(content, dict) else None
-        if not isinstance(entries, list) or not all(isinstance(x, dict) for x in entries):
-            raise UserError(f'{file} is not a COCO annotation file: it has no list of "{key}".')
-    if not content["images"]:
-        raise UserError(f"{file} lists no images.")
-    names = _class_names(file, content)
-    place = {str(category): index for index, category in enumerate(names)}
-    finder = ImageFinder(file, images)
-
-    records: dict[str, Record] = {}
-    for entry in content["images"]:
-        with _blaming(file, "image", entry):
-            if _key(entry["id"]) in records:
-                raise ValueError("another image has the same id")
-            records[_key(entry["id"])] = _record(entry, finder)
-    # Some tools flag every run-length mask as a crowd; a file of nothing but crowds means that.
-    crowds_are_real = not all(_is_crowd(x) for x in content["annotations"])
-    for entry in content["annotations"]:
-        with _blaming(file, "annotation", entry):
-            if _key(entry["image_id"]) not in records:
-                raise ValueError(f"the file lists no image {entry['image_id']}")
-            if _key(entry["category_id"]) not in place:
-                raise ValueError(f"the file lists no category {entry['category_id']}")
-            record = records[_key(entry["image_id"])]
-            record["annotations"].append(
-                _geometry(entry, record["height"], record["width"])
-                | {
-                    "category_id": place[_key(entry["category_id"])],
-                    "iscrowd": int(crowds_are_real and _is_crowd(entry)),
-                }
-            )
-    return Dataset(str(file), list(names.values()), list(names), list(records.values()))
+class _Annotation(msgspec.Struct, gc=False):
+    id: Any = "without an id"
+    image_id: Any = None
+    category_id: Any = None
+    iscrowd: Any = None
+    area: Any = None
+    bbox: Any = None
+    # Outlines are most of a file. Left as text until their turn, they never fill the memory.
+    segmentation: msgspec.Raw = msgspec.Raw(b"null")
 
 
-def _key(identifier: object) -> str:
-    """7, 7.0 and "7" are one id."""
-    is_whole = isinstance(identifier, float) and identifier.is_integer()
-    return f"{identifier:.0f}" if is_whole else str(identifier)
+class _File(msgspec.Struct):
+    images: list[Entry]
+    annotations: list[_Annotation]
+    categories: list[Entry]
 
 
-@contextmanager
-def _blaming(file: Path, kind: str, entry: Entry) -> Iterator[None]:
+def read_coco(file: Path, images: Path | None = None, find_images: bool = True) -> Dataset:
+    if file.stat().st_size > MAX_JSON_BYTES:
+        raise UserError(f"{file} is over the limit of {MAX_JSON_BYTES >> 30} GB. Split it.")
     try:
-        yield
-    except (KeyError, TypeError, ValueError, OverflowError) as error:
-        problem = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise UserError(f"{file}, {kind} {entry.get('id', 'without an id')}: {problem}") from error
+        content = _parse(np.memmap(file, mode="r").data)
+    except msgspec.ValidationError as error:
+        raise UserError(
+            f'{file} is not a COCO annotation file, with lists of "images", "annotations" and '
+            f'"categories" ({error}).'
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{file} is not valid JSON ({error}). Export it again.") from error
+    if not (content.images and content.categories):
+        raise UserError(f"{file} lists no {'categories' if content.images else 'images'}.")
+    return _Reader(file, ImageFinder(file, images).find if find_images else str).read(content)
 
 
-def _class_names(file: Path, content: dict[str, list[Entry]]) -> dict[int, str]:
-    """By category id, in its order, without the unused placeholders that tools add."""
-    used = {_key(x.get("category_id")) for x in content["annotations"]}
-    parents = {
-        str(x.get("supercategory"))
-        for x in content["categories"]
-        if x.get("supercategory") != x.get("name")
-    }
-    names: dict[int, str] = {}
-    for entry in content["categories"]:
-        with _blaming(file, "category", entry):
-            category, name = int(entry["id"]), str(entry["name"])
-            if str(category) not in used and (name in parents or name.strip("_") == "background"):
-                continue
-            if category not in names and name in names.values():
-                raise ValueError(f"another category is also named {name!r}; rename or merge them")
-            if names.setdefault(category, name) != name:
-                raise ValueError(f"it is named both {names[category]!r} and {name!r}")
-    if not names:
-        raise UserError(f"{file} lists no categories.")
-    return dict(sorted(names.items()))
+def _parse(text: memoryview) -> _File:
+    try:
+        return msgspec.json.decode(text, type=_File)
+    except ValueError:
+        # Tools written in Python put NaN in a file, which must be traced to its annotation.
+        return msgspec.json.decode(msgspec.json.encode(json.loads(bytes(text))), type=_File)
 
 
-def _record(entry: Entry, finder: ImageFinder) -> Record:
-    path = finder.find(str(entry["file_name"]))
-    height, width = int(entry.get("height") or 0), int(entry.get("width") or 0)
-    if min(height, width) <= 0:
-        height, width = read_rgb(path).shape[:2]
-    return {
-        "file_name": path,
-        "image_id": entry["id"],
-        "height": height,
-        "width": width,
-        "annotations": [],
-    }
+class ById(dict[Any, Any]):
+    """7, 7.0 and "7" are one id."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+
+    def __missing__(self, identifier: object) -> Any:
+        if id_key(identifier) not in self:
+            raise ValueError(f"the file lists no {self.kind} {identifier}")
+        return self[id_key(identifier)]
 
 
-def _is_crowd(entry: Entry) -> bool:
-    return str(entry.get("iscrowd")).lower() in ("1", "1.0", "true")
+def id_key(identifier: Any) -> Any:
+    if isinstance(identifier, str) and identifier.removeprefix("-").isdecimal():
+        return int(identifier)
+    return identifier if isinstance(identifier, int | float) else str(identifier)
 
 
-def _geometry(entry: Entry, height: int, width: int) -> Entry:
-    shape = _shape(entry.get("segmentation"), height, width)
-    geometry: Entry = {"bbox_mode": BoxMode.XYXY_ABS}
-    if entry.get("bbox"):
-        x, y, box_width, box_height = _coordinates(entry["bbox"])
-        if min(box_width, box_height) < 0 and shape is None:
-            raise ValueError("its box has a negative width or height")
-        geometry["bbox"] = [x, y, x + box_width, y + box_height]
-    if shape is not None:
-        geometry["segmentation"], tight = shape, shapes.extent(shape)
-        if "bbox" not in geometry or _disagree(geometry["bbox"], tight):
-            geometry["bbox"] = tight
-    if "bbox" not in geometry:
-        raise ValueError("it has neither a box nor a mask")
-    if entry.get("area"):
-        geometry["area"] = float(entry["area"])
-    return geometry
+class _Reader:
+    def __init__(self, file: Path, find: Callable[[str], str]) -> None:
+        self.file, self.find, self.findings = file, find, Findings()
+
+    def read(self, content: _File) -> Dataset:
+        ids, places = self._classes(content.categories, content.annotations)
+        records = self._records(content.images)
+        self._add_objects(content.annotations, records, places)
+        found = [x for x in records.values() if x is not None]
+        return Dataset(str(self.file), list(ids), list(ids.values()), found, self.findings)
+
+    def _blame(self, kind: str, name: object, error: Exception) -> None:
+        self.findings.problems.append(f"{self.file}, {kind} {name}: {explain(error)}")
+
+    def _classes(
+        self, categories: list[Entry], annotations: list[_Annotation]
+    ) -> tuple[dict[str, int], ById]:
+        """Each class's id by its name, in the ids' order; and each category's place among them."""
+        used = {id_key(x.category_id) for x in annotations}
+        listed = self._listed(categories)
+        parents = {str(x.get("supercategory")) for x in categories}
+        parents -= {
+            str(x.get("name")) for x in categories if x.get("supercategory") == x.get("name")
+        }
+        names_in_use = {name for key, (name, _) in listed.items() if key in used}
+        ids: dict[str, int] = {}
+        for key, (name, parent) in sorted(listed.items()):
+            place = f"{self.file}, category {key} ({name})"
+            is_filler = name in parents or name in names_in_use or name.strip("_") == "background"
+            if key not in used and is_filler:
+                self.findings.repairs["unused placeholder categories are left out"].append(place)
+            elif ids.setdefault(name, key) != key:
+                if listed[ids[name]][1] != parent and key in used:
+                    self.findings.problems.append(
+                        f"{place}: category {ids[name]} has the same name under another "
+                        "supercategory; rename or merge them"
+                    )
+                self.findings.repairs["categories of one name are merged"].append(place)
+        places, order = ById("category"), {name: index for index, name in enumerate(ids)}
+        places.update({key: order[name] for key, (name, _) in listed.items() if name in ids})
+        return ids, places
+
+    def _listed(self, categories: list[Entry]) -> dict[int, tuple[str, Any]]:
+        """Each category's name and supercategory."""
+        listed: dict[int, tuple[str, Any]] = {}
+        for entry in categories:
+            try:
+                key, name = id_key(entry["id"]), entry["name"]
+                if isinstance(key, str) or key != int(key) or abs(key) >= 2**63:
+                    raise ValueError("its id is not a whole number")
+                if not isinstance(name, str | int | float):
+                    raise ValueError("its name is not text")
+                first, _ = listed.setdefault(int(key), (str(name), entry.get("supercategory")))
+                if first != str(name):
+                    raise ValueError(f"it is named both {first!r} and {name!r}")
+            except MALFORMED as error:
+                self._blame("category", entry.get("id", "without an id"), error)
+        return listed
+
+    def _records(self, images: list[Entry]) -> ById:
+        """An image with a problem is None, so that its objects add no more."""
+        records = ById("image")
+        users: dict[str, Entry] = {}
+        for entry in images:
+            try:
+                key = id_key(entry["id"])
+                if key in records:
+                    raise ValueError("another image has the same id")
+                records[key] = None
+                record = self._record(entry)
+                first = users.setdefault(record["file_name"], entry)
+                if first["file_name"] != entry["file_name"]:
+                    raise ValueError(
+                        f"{entry['file_name']} and {first['file_name']} are both found as "
+                        f"{record['file_name']}. Put the images in their folders."
+                    )
+                records[key] = record
+            except MALFORMED as error:
+                self._blame("image", entry.get("id", "without an id"), error)
+        return records
+
+    def _record(self, entry: Entry) -> Record:
+        path = self.find(str(entry["file_name"]))
+        size = int(float(entry.get("height") or 0)), int(float(entry.get("width") or 0))
+        if min(size) <= 0:
+            size = read_size(path)
+            self.findings.repairs["missing sizes are read from the images"].append(path)
+        if size[0] * size[1] > MAX_PIXELS:
+            raise ValueError(f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels")
+        return new_record(path, entry["id"], size)
+
+    def _add_objects(self, entries: list[_Annotation], records: ById, places: ById) -> None:
+        # Some tools flag every run-length mask as a crowd; a file of nothing but crowds means that.
+        crowds = _CROWD if any(x.iscrowd not in _CROWD for x in entries) else ()
+        if entries and not crowds:
+            what = "every annotation is flagged as a crowd, so none is taken as one"
+            self.findings.repairs[what].append(str(self.file))
+        objects, decode = Objects(str(self.file), self.findings), msgspec.json.Decoder().decode
+        for entry in entries:
+            try:
+                box = _corners(entry.bbox) if entry.bbox else None
+                annotation = {
+                    "id": entry.id,
+                    "category_id": places[entry.category_id],
+                    "iscrowd": int(entry.iscrowd in crowds),
+                }
+                if (area := entry.area) and 0 < (area := float(area)) < math.inf:
+                    annotation["area"] = area
+                if (record := records[entry.image_id]) is not None:
+                    objects.add(record, annotation, box, decode(entry.segmentation))
+            except MALFORMED as error:
+                self._blame("annotation", entry.id, error)
+        objects.finish()
 
 
-def _shape(segmentation: Any, height: int, width: int) -> shapes.Shape | None:
-    if not segmentation:
-        return None
-    if isinstance(segmentation, dict):
-        if list(segmentation["size"]) != [height, width]:
-            raise ValueError(
-                f"its mask is {segmentation['size']}, but its image is {[height, width]}"
-            )
-        counts = segmentation["counts"]
-        if isinstance(counts, list) and (sum(counts) != height * width or min(counts) < 0):
-            raise ValueError("its mask's run lengths do not add up to its image")
-        return shapes.to_rle(segmentation, height, width)
-    polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
-    if any(len(polygon) % 2 for polygon in polygons):
-        raise ValueError("a polygon has an odd count of coordinates")
-    # Fewer than three points enclose nothing.
-    return [_coordinates(polygon) for polygon in polygons if len(polygon) >= 6] or None
-
-
-def _coordinates(values: list[Any]) -> list[float]:
-    numbers = list(map(float, values))
-    if not math.isfinite(sum(numbers)) or max(map(abs, numbers)) > _MAX_COORDINATE:
-        raise ValueError("a coordinate is not a number, or is far outside any image")
-    return numbers
-
-
-def _disagree(box: list[float], tight: list[float]) -> bool:
-    """By more than rounding: two pixels and a twentieth of the object."""
-    slack = 2 + max(tight[2] - tight[0], tight[3] - tight[1]) / 20
-    return any(abs(given - true) > slack for given, true in zip(box, tight, strict=True))
+def _corners(box: list[Any]) -> list[float]:
+    if not isinstance(box, list) or len(box) != 4 or None in box:
+        raise ValueError("its bbox is not four numbers")
+    x, y, width, height = map(float, box)
+    return [x, y, x + width, y + height]

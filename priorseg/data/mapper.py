@@ -12,8 +12,9 @@ from detectron2.structures import BitMasks, Boxes, Instances
 from PIL import Image
 
 from priorseg.data.dataset import Record
-from priorseg.data.images import read_rgb
+from priorseg.data.images import read_rgb, size_problem
 from priorseg.data.mixing import Mixer
+from priorseg.data.packed import PackedRecords
 from priorseg.data.sample import Sample
 from priorseg.data.sources import class_names
 from priorseg.errors import UserError, require_choice
@@ -46,12 +47,12 @@ class Mapper:
         require_choice("image_format", image_format, ["RGB", "BGR"])
         require_choice("The mapper's masks", masks, ["targets", "full", None])
         self.is_train, self.image_format, self.masks = is_train, image_format, masks
-        self.mixing, self.records = list(mixing or ()), records
-        self.mirrored = _mirrored_classes(class_names(classes) or [])
+        self.mixing, self.records = list(mixing or ()), PackedRecords(records)
+        self.mirrored = mirrored_classes(class_names(classes) or [])
         self.augmentations = T.AugmentationList([*augmentations, *([shift] if shift else [])])
 
     def __call__(self, record: Record) -> dict[str, Any]:
-        return self.map_image(_read_annotated(record), record)
+        return self.map_image(read_annotated(record), record)
 
     def map_image(self, rgb: np.ndarray, record: Record) -> dict[str, Any]:
         """`rgb` is (H, W, 3) uint8. A record's "prior_map_file" is SODet's map of the image."""
@@ -85,7 +86,7 @@ class Mapper:
 
     def _draw(self) -> Sample:
         record = self.records[np.random.randint(len(self.records))]
-        return self._sample(_read_annotated(record), record)
+        return self._sample(read_annotated(record), record)
 
     def _instances(self, sample: Sample) -> Instances:
         size, classes = sample.image.shape[:2], torch.tensor(sample.classes, dtype=torch.int64)
@@ -96,32 +97,33 @@ class Mapper:
         empty = torch.zeros(0, *size, dtype=torch.bool)
         masks = (torch.from_numpy(sample.mask(index))[None] for index in range(len(classes)))
         if self.masks == "full":
-            instances.gt_masks = BitMasks(torch.cat([empty, *masks]))
+            instances.gt_masks = BitMasks(empty.new_empty(len(classes), *size))
+            for slot, mask in zip(instances.gt_masks.tensor, masks, strict=True):
+                slot[:] = mask[0]
         else:
             targets, centers = zip(mask_targets(empty), *map(mask_targets, masks), strict=True)
             instances.gt_mask_targets, instances.gt_centers = torch.cat(targets), torch.cat(centers)
         return instances
 
 
-def _read_annotated(record: Record) -> np.ndarray:
+def read_annotated(record: Record) -> np.ndarray:
     rgb = read_rgb(record["file_name"])
     height, width = rgb.shape[:2]
-    if (record.get("height", height), record.get("width", width)) != (height, width):
-        raise UserError(
-            f"{record['file_name']} is {width}x{height}, but was annotated as "
-            f"{record['width']}x{record['height']}. Use the image that was annotated."
-        )
+    annotated = int(record.get("height") or height), int(record.get("width") or width)
+    if problem := size_problem(record["file_name"], (height, width), annotated):
+        raise UserError(problem)
     return rgb
 
 
-def _mirrored_classes(names: list[str]) -> dict[int, int]:
+def mirrored_classes(names: list[str]) -> dict[int, int]:
+    """The class that each becomes under a flip: the one with left and right swapped."""
     place = {name.lower(): index for index, name in enumerate(names)}
     other_side = {"left": "right", "right": "left"}
     twins = {
         index: re.sub("left|right", lambda side: other_side[side[0]], name)
         for name, index in place.items()
     }
-    return {index: place[twin] for index, twin in twins.items() if twin in place}
+    return {index: place[twin] for index, twin in twins.items() if place.get(twin, index) != index}
 
 
 def _tensor(array: np.ndarray) -> torch.Tensor:

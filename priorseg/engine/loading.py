@@ -1,22 +1,47 @@
-"""The training batches of a run."""
+"""The training batches of a run, from any iteration on."""
 
-from collections.abc import Iterable, Iterator
+import gc
+import signal
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from copy import copy
+from itertools import chain, count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from detectron2.config import instantiate
+from detectron2.data import build_detection_train_loader
+from detectron2.utils import comm
 from detectron2.utils.registry import locate
 from omegaconf import DictConfig
 from torch import nn
+from torch.utils import data
 
 from priorseg.checkpoint import ModelCard
+from priorseg.data.dataset import Record
+from priorseg.data.packed import PackedRecords
+from priorseg.engine import seeds
+from priorseg.engine.interrupts import STOP_SIGNALS
 from priorseg.engine.prior_maps import with_cached_maps
 from priorseg.ops.timing import Onset
 from priorseg.priors import SODet
 
+Batches = Generator[Any, None, None]
 
-def training_batches(cfg: DictConfig, model: nn.Module, card: ModelCard) -> Iterable[Any]:
+
+class Draw(NamedTuple):
+    image: int
+    place: tuple[int, int]  # the batch, and the slot in it over all ranks
+    mixes: bool
+
+
+def training_batches(
+    cfg: DictConfig, model: nn.Module, card: ModelCard, first_iter: int = 0
+) -> Batches:
+    """Detectron2's loader cannot start partway, so one that can takes its arguments.
+
+    Close the result, to end its workers.
+    """
     loader = {name: instantiate(value) for name, value in cfg.dataloader.train.items()}
     if isinstance(model, SODet) and cfg.train.cache_maps:
         mapper, folder = instantiate(cfg.dataloader.test.mapper), Path(cfg.train.output_dir, "maps")
@@ -24,18 +49,67 @@ def training_batches(cfg: DictConfig, model: nn.Module, card: ModelCard) -> Iter
         loader["dataset"] = with_cached_maps(loader["dataset"], model, mapper, folder, settings)
     build = loader.pop("_target_")
     build = locate(build) if isinstance(build, str) else build
-    if not getattr(loader["mapper"], "mixing", None):
-        return build(**loader)
-    plain = copy(loader["mapper"])
-    plain.mixing = []
-    closing = Onset(cfg.train.closing_start, cfg.train.max_iter)
-    return _until(closing, build(**loader), build(**loader | {"mapper": plain}))
+    if build is not build_detection_train_loader:
+        return _lazily(build(**loader))
+
+    records, size = loader.pop("dataset"), loader.pop("total_batch_size")
+    is_wide = [x["width"] > x["height"] for x in records]
+    groups = is_wide if loader.pop("aspect_ratio_grouping", True) else [True] * len(records)
+    own = size // comm.get_world_size()
+    slots = range(own * comm.get_rank(), own * (comm.get_rank() + 1))
+    if (sampler := loader.pop("sampler", None)) is not None:
+        batches = _grouped(sampler, groups, own)
+    else:
+        batches = _grouped(_epochs(len(records), cfg.train.seed), groups, size)
+        batches = (batch[slots.start : slots.stop] for batch in batches)
+    closing = Onset(cfg.train.closing_start, cfg.train.max_iter).iteration * cfg.train.accumulation
+    draws = (
+        [Draw(x, (number, slot), number < closing) for x, slot in zip(batch, slots, strict=True)]
+        for number, batch in islice(enumerate(batches), first_iter * cfg.train.accumulation, None)
+    )
+    samples = _Samples(PackedRecords(records), loader.pop("mapper"), cfg.train.seed)
+    loader["collate_fn"] = loader.get("collate_fn") or list
+    workers = data.DataLoader(samples, batch_sampler=draws, worker_init_fn=_settle_in, **loader)
+    return _lazily(workers)
 
 
-def _until(onset: Onset, before: Iterable[Any], after: Iterable[Any]) -> Iterator[Any]:
-    """A loader's workers cannot know the iteration, so each phase has a loader of its own."""
-    batches = iter(before)
-    while not onset.reached():
-        yield next(batches)
-    del batches
-    yield from after
+class _Samples(data.Dataset[Any]):
+    def __init__(self, records: Sequence[Record], mapper: Callable[..., Any], seed: int) -> None:
+        self.records, self.seed = records, seed
+        self.mapper, self.unmixed = mapper, copy(mapper)
+        if getattr(mapper, "mixing", None):
+            self.unmixed.mixing = []  # type: ignore[attr-defined]
+
+    def __getitem__(self, draw: Draw) -> Any:
+        seeds.seed_at(self.seed, seeds.SAMPLE, *draw.place)
+        mapper, image = self.mapper if draw.mixes else self.unmixed, draw.image
+        # In Detectron2, a mapper returns None to ask for another image.
+        while (inputs := mapper(self.records[image])) is None:
+            image = np.random.randint(len(self.records))
+        return inputs
+
+
+def _epochs(images: int, seed: int) -> Iterator[int]:
+    generators = (np.random.default_rng([seed, seeds.ORDER, epoch]) for epoch in count())
+    return chain.from_iterable(x.permutation(images).tolist() for x in generators)
+
+
+def _grouped(images: Iterable[int], groups: list[bool], size: int) -> Iterator[list[int]]:
+    """Wide images are batched with wide ones, which saves padding."""
+    waiting: dict[bool, list[int]] = {}
+    for image in map(int, images):
+        waiting.setdefault(groups[image], []).append(image)
+        if len(waiting[groups[image]]) == size:
+            yield waiting.pop(groups[image])
+
+
+def _lazily(loader: Iterable[Any]) -> Batches:
+    yield from loader
+
+
+def _settle_in(_worker: int) -> None:
+    # A signal goes to every process of a job, and it is the trainer that answers it.
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    # The collector would write to, and so copy, all that the worker shares with its parent.
+    gc.freeze()

@@ -1,14 +1,15 @@
 """From a config to a finished run folder."""
 
 import logging
+import secrets
 import time
+from contextlib import closing, suppress
 from copy import deepcopy
 from pathlib import Path
 
 from detectron2.config import LazyConfig, instantiate
-from detectron2.engine import default_writers, hooks
+from detectron2.engine import hooks
 from detectron2.engine.defaults import create_ddp_model
-from detectron2.evaluation import inference_on_dataset
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from omegaconf import DictConfig
@@ -21,21 +22,27 @@ from priorseg.checkpoint.storage import local_file, read_checkpoint
 from priorseg.checkpoint.trusted import build
 from priorseg.checkpoint.weights import initialize, load_exactly
 from priorseg.config.editing import get_conventions, set_classes, set_conventions
-from priorseg.config.fitting import fit_to_data, is_unfitted, model_card
+from priorseg.config.fitting import fit_detection_cap, fit_to_data, is_unfitted, model_card
 from priorseg.console import logging_to
+from priorseg.data.sources import forget_read_data, reading_once
 from priorseg.engine.averaging import MovingAverage
+from priorseg.engine.checkpoints import BATCH, SEED, Checkpoint, Checkpoints
 from priorseg.engine.curves import plot_curves
-from priorseg.engine.hooks import Checkpointer, ProgressBar, Validation
-from priorseg.engine.loading import training_batches
+from priorseg.engine.folder import claimed, last_checkpoint, refuse_to_overwrite
+from priorseg.engine.hooks import Logs, ProgressBar
+from priorseg.engine.interrupts import Interrupts
+from priorseg.engine.loading import Batches, training_batches
+from priorseg.engine.processes import process_group
 from priorseg.engine.trainer import Trainer
+from priorseg.engine.validation import NoLongerImproving, Scorer, Validation, validation_data
 from priorseg.errors import UserError
 from priorseg.evaluation import Scores
+from priorseg.files import replaced_atomically, write_text
 from priorseg.plain import literal
 from priorseg.priors import SODet
 from priorseg.runtime import Runtime
 
 logger = logging.getLogger(__name__)
-_LAST_CHECKPOINT = "last_checkpoint"
 
 
 def train(cfg: DictConfig, resume: bool = False) -> Scores:
@@ -46,35 +53,24 @@ def train(cfg: DictConfig, resume: bool = False) -> Scores:
     cfg = deepcopy(cfg)
     folder = Path(cfg.train.output_dir).absolute()
     cfg.train.output_dir = literal(folder)
-    _refuse_to_overwrite(folder, resume)
-    runtime = _runtime(cfg)
-    dataset = fit_to_data(cfg)
-    if "second" in cfg.model and cfg.model.first.path is None:
-        _train_step_one(cfg, folder / "step1", resume)
-    start = _read_start(cfg)
-    if "second" in cfg.model:
-        _connect_step_one(cfg)
-
-    logger.info(
-        "Training on %d images (%s): %d iterations of %d, on %s.",
-        len(dataset.records),
-        ", ".join(dataset.classes[:8]) + (", ..." if len(dataset.classes) > 8 else ""),
-        cfg.train.max_iter,
-        cfg.dataloader.train.total_batch_size * cfg.train.accumulation,
-        runtime,
-    )
-    if cfg.dataloader.test.dataset.names is None:
-        logger.warning("There is no validation data (--val), so the best model is the last one.")
-    began = time.monotonic()
-    with logging_to(folder):
-        scores = _optimize(cfg, folder, runtime, start, resume)
-        logger.info("Trained in %.0f s; the run is in %s.", time.monotonic() - began, folder)
-    return scores
+    with process_group(cfg.train.device), reading_once():
+        refuse_to_overwrite(folder, resume)
+        runtime = _runtime(cfg)
+        _fit(cfg, Checkpoint.last_in(folder) or Checkpoint.last_in(folder / "step1"), runtime)
+        with claimed(folder):
+            _list_held_out(cfg, folder)
+            if "second" in cfg.model and cfg.model.first.path is None:
+                _train_step_one(cfg, folder / "step1", runtime)
+            return _train_fitted(cfg, folder, runtime)
 
 
 def evaluate(cfg: DictConfig) -> Scores:
     """Score the weights of `cfg.train.init_checkpoint`, which must be the whole model's."""
-    cfg = deepcopy(cfg)
+    with process_group(cfg.train.device), reading_once():
+        return _evaluate(deepcopy(cfg))
+
+
+def _evaluate(cfg: DictConfig) -> Scores:
     source = cfg.train.init_checkpoint
     if not source or cfg.dataloader.test.dataset.names is None:
         raise UserError("Set train.init_checkpoint and dataloader.test.dataset.names to evaluate.")
@@ -90,11 +86,12 @@ def evaluate(cfg: DictConfig) -> Scores:
         if "second" in cfg.model and "first" in card.architecture:
             cfg.model.first = build(card.architecture["first"])
             cfg.model.swap_channels = bool(card.architecture.get("swap_channels"))
+    fit_detection_cap(cfg, validation_data(cfg).most_objects())
     model = instantiate(cfg.model)
     load_exactly(model, state, source)
     runtime = Runtime(cfg.train.device, cfg.train.precision.replace("auto", "float32"))
     with runtime.autocast():
-        return _score(cfg, model.to(runtime.device))
+        return Scorer(cfg)(model.to(runtime.device))
 
 
 def _runtime(cfg: DictConfig) -> Runtime:
@@ -102,28 +99,39 @@ def _runtime(cfg: DictConfig) -> Runtime:
     return Runtime(cfg.train.device, "float32" if amp_turned_off else cfg.train.precision)
 
 
-def _refuse_to_overwrite(folder: Path, resume: bool) -> None:
-    models = [*folder.glob("model_*.pth"), *folder.glob("step1/model_*.pth")]
-    foreign_config = (folder / "config.yaml").exists() and not (folder / "log.txt").exists()
-    has_checkpoint = (folder / _LAST_CHECKPOINT).exists()
-    cannot_go_on = (folder / "model_final.pth").exists() and not has_checkpoint
-    # Every rank looks before any of them writes.
-    comm.synchronize()
-    if cannot_go_on or (foreign_config and not models):
-        raise UserError(
-            f"{folder} holds files that training would overwrite. Choose another folder."
-        )
-    if not resume and (models or has_checkpoint):
-        raise UserError(f"{folder} already holds a run. Add --resume, or choose another folder.")
+def _fit(cfg: DictConfig, earlier: Checkpoint | None, runtime: Runtime) -> None:
+    """What the user left open stays as it was in `earlier`, on any count of processes."""
+    settings = {} if earlier is None else earlier.settings
+    if cfg.train.seed is None or cfg.train.seed < 0:
+        cfg.train.seed = settings.get(SEED, comm.all_gather(secrets.randbits(31))[0])
+    if BATCH in settings and is_unfitted(cfg.dataloader.train, "total_batch_size"):
+        cfg.dataloader.train.total_batch_size = settings[BATCH]
+    dataset = fit_to_data(cfg, None if earlier is None else earlier.card)
+    logger.info(
+        "Training on %d images (%s): %d iterations of %d, on %s.",
+        len(dataset.records),
+        ", ".join(dataset.classes[:8]) + (", ..." if len(dataset.classes) > 8 else ""),
+        cfg.train.max_iter,
+        cfg.dataloader.train.total_batch_size * cfg.train.accumulation,
+        runtime,
+    )
+    if cfg.dataloader.test.dataset.names is None:
+        logger.warning("With no validation data (--val), the best model is the last one.")
 
 
-def _train_step_one(cfg: DictConfig, folder: Path, resume: bool) -> None:
+def _list_held_out(cfg: DictConfig, folder: Path) -> None:
+    if cfg.dataloader.test.dataset.get("hold_out") and comm.is_main_process():
+        names = [f"{x['file_name']}\n" for x in validation_data(cfg).records]
+        write_text(folder / "held_out.txt", "".join(names))
+
+
+def _train_step_one(cfg: DictConfig, folder: Path, runtime: Runtime) -> None:
     step_one = deepcopy(cfg)
     step_one.model, step_one.train.output_dir = step_one.model.second, literal(folder)
-    logger.info("SODet, step 1 of 2.")
     # Once step 2 has a checkpoint, step 1 must not change under it.
-    if not (folder.parent / _LAST_CHECKPOINT).exists():
-        train(step_one, resume)
+    if last_checkpoint(folder.parent) is None:
+        logger.info("SODet, step 1 of 2.")
+        _train_fitted(step_one, folder, runtime)
     logger.info("SODet, step 2 of 2.")
     cfg.model.first.path = literal(folder)
 
@@ -149,72 +157,60 @@ def _read_start(cfg: DictConfig) -> Start | None:
     return start
 
 
-def _score(cfg: DictConfig, model: nn.Module) -> Scores:
-    if cfg.dataloader.test.dataset.names is None:
-        return {}
-    return inference_on_dataset(
-        model, instantiate(cfg.dataloader.test), instantiate(cfg.dataloader.evaluator)
-    )
+def _train_fitted(cfg: DictConfig, folder: Path, runtime: Runtime) -> Scores:
+    began, start, earlier = time.monotonic(), _read_start(cfg), Checkpoint.last_in(folder)
+    if "second" in cfg.model:
+        _connect_step_one(cfg)
+    with logging_to(folder):
+        seed_all_rng(cfg.train.seed)
+        card, model = model_card(cfg), instantiate(cfg.model)
+        if start is not None:
+            trained = model.second if isinstance(model, SODet) else model
+            initialize(trained, start.state, cfg.train.init_checkpoint, card.classes, start.classes)
+        model.to(runtime.device)
+        first_iter = 0 if earlier is None else earlier.first_iter
+        with closing(training_batches(cfg, model, card, first_iter)) as batches:
+            scores = _optimize(cfg, model, _trainer(cfg, model, batches, runtime), card, earlier)
+        if comm.is_main_process():
+            plot_curves(folder)
+        comm.synchronize()
+        logger.info("Trained in %.0f s; the run is in %s.", time.monotonic() - began, folder)
+    return scores
 
 
 def _optimize(
-    cfg: DictConfig, folder: Path, runtime: Runtime, start: Start | None, resume: bool
+    cfg: DictConfig, model: nn.Module, trainer: Trainer, card: ModelCard, earlier: Checkpoint | None
 ) -> Scores:
-    if cfg.dataloader.test.dataset.names is not None:
-        instantiate(cfg.dataloader.evaluator)  # Bad validation data stops the run before it starts.
-    seed = cfg.train.seed
-    seed_all_rng(None if seed is None or seed < 0 else seed + comm.get_rank())
-    card, model = model_card(cfg), instantiate(cfg.model)
-    if start is not None:
-        trained = model.second if isinstance(model, SODet) else model
-        initialize(trained, start.state, cfg.train.init_checkpoint, card.classes, start.classes)
-    model.to(runtime.device)
-    trainer = _trainer(cfg, model, runtime, card)
+    folder, first_iter = Path(cfg.train.output_dir), 0 if earlier is None else earlier.first_iter
     averaging = MovingAverage(model, cfg.train.ema_decay) if cfg.train.ema_decay else None
-    kept = model if averaging is None else averaging.average
-
-    checkpointer = Checkpointer(kept, folder, card, trainer)
-    validation = Validation(cfg.train.eval_period, lambda: _score(cfg, kept), kept, folder, card)
-    resuming = resume and checkpointer.has_checkpoint()
-    main = comm.is_main_process()
-    if main and not resuming:
-        (folder / "metrics.json").unlink(missing_ok=True)
-    writers = default_writers(str(folder), cfg.train.max_iter) if main else []
-    trainer.register_hooks(
-        [
-            averaging,
-            hooks.IterationTimer(),
-            hooks.LRScheduler(scheduler=instantiate(cfg.lr_multiplier)),
-            hooks.PeriodicCheckpointer(checkpointer, **cfg.train.checkpointer) if main else None,
-            ProgressBar(),
-            validation,
-            hooks.PeriodicWriter(writers, cfg.train.log_period) if main else None,
-        ]
-    )
-    first_iter = checkpointer.resume() if resuming else 0
-    if main:
-        LazyConfig.save(cfg, str(folder / "config.yaml"))
-    try:
+    checkpoints = Checkpoints(model if averaging is None else averaging.average, card, cfg)
+    interrupts = Interrupts(checkpoints)
+    logs = Logs(folder, first_iter, cfg.train.max_iter, cfg.train.log_period)
+    validation = Validation(cfg, checkpoints, interrupts, logs)
+    forget_read_data()
+    schedule = hooks.LRScheduler(scheduler=instantiate(cfg.lr_multiplier))
+    trainer.register_hooks([averaging, hooks.IterationTimer(), schedule, ProgressBar()])
+    trainer.register_hooks([checkpoints, interrupts, validation, logs])
+    if earlier is not None:
+        earlier.restore(checkpoints.model, trainer, card, cfg)
+    if comm.is_main_process():
+        with replaced_atomically(folder / "config.yaml") as scratch:
+            LazyConfig.save(cfg, str(scratch))
+    with interrupts.listening(), suppress(NoLongerImproving):
         trainer.train(first_iter, cfg.train.max_iter)
-    except FloatingPointError as error:
-        raise UserError(
-            f"{error}\nLower optimizer.lr, or train with --precision float32."
-        ) from error
-    if main:
-        plot_curves(folder)
-    comm.synchronize()
     return validation.latest
 
 
-def _trainer(cfg: DictConfig, model: nn.Module, runtime: Runtime, card: ModelCard) -> Trainer:
+def _trainer(cfg: DictConfig, model: nn.Module, batches: Batches, runtime: Runtime) -> Trainer:
     optimizer = deepcopy(cfg.optimizer)
     optimizer.params.model = model
     on_cpu = {"device_ids": None} if runtime.device.type == "cpu" else {}
     return Trainer(
         model=create_ddp_model(model, **cfg.train.ddp, **on_cpu),
-        data_loader=training_batches(cfg, model, card),
+        data_loader=batches,
         optimizer=instantiate(optimizer),
         runtime=runtime,
         accumulation=cfg.train.accumulation,
         clip_norm=cfg.train.clip_norm,
+        seed=cfg.train.seed,
     )

@@ -1,81 +1,90 @@
 """COCO's average precision, on any data set that priorseg reads."""
 
-import contextlib
-import io
 import logging
 import math
 from collections.abc import Mapping
 from typing import Any
 
+import hotcoco
+import numpy as np
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.structures import Instances
 from detectron2.utils import comm
 from pycocotools import mask as coco_mask
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 from tabulate import tabulate
 
-from priorseg.data import open_dataset, shapes
-from priorseg.data.sources import class_names
+from priorseg.data import Dataset, open_dataset, shapes
+from priorseg.data.sources import HoldOut, class_names
 from priorseg.errors import UserError, require_choice
 from priorseg.evaluation.cityscapes import OfficialCityscapes
+from priorseg.limits import cap_for
+from priorseg.ops.lazy_masks import crops_of
 
 logger = logging.getLogger(__name__)
 Entry = dict[str, Any]
 Scores = dict[str, dict[str, float]]
 PROTOCOLS = {"bbox": "COCO bbox", "segm": "COCO segm", "cityscapes": "Cityscapes segm"}
-_MEASURES = ["AP", "AP50", "AP75", "APs", "APm", "APl"]
+# Each is a mean over these IoU thresholds, in this range of areas.
+_ALL = slice(None)
+_MEASURES = {"AP": (_ALL, 0), "AP50": (0, 0), "AP75": (5, 0)} | {
+    f"AP{size}": (_ALL, index) for index, size in enumerate("sml", start=1)
+}
 
 
 def coco_results(instances: Instances) -> list[Entry]:
     """COCO's result entries, with "category_id" still the model's class index."""
-    instances = instances.to("cpu")
     columns = (instances.pred_classes, instances.pred_boxes.tensor, instances.scores)
     results = [
         {"category_id": index, "bbox": _xywh(box), "score": score}
         for index, box, score in zip(*(column.tolist() for column in columns), strict=True)
     ]
     if instances.has("pred_masks"):
-        for result, mask in zip(results, instances.pred_masks.numpy(), strict=True):
-            result["segmentation"] = shapes.encode(mask)
+        for result, crop in zip(results, crops_of(instances.pred_masks), strict=True):
+            window = crop.pixels.numpy(), crop.top, crop.left
+            result["segmentation"] = shapes.encode_window(*window, *instances.image_size)
     return results
 
 
 class COCOMetric(DatasetEvaluator):
     """Box and mask AP from 0 to 100; NaN where the data has no object to measure.
 
+    After `evaluate`, `threshold` is the score from which the detections have their best F1.
+
     Args:
-        names, split, images: the data, as for `open_dataset`.
+        names, split, images, hold_out: the data, as for `open_dataset`; or a `Dataset` itself.
         classes: the model's, under "names". They are matched to the data's by name.
         protocol: "cityscapes" adds that benchmark's own mask AP, under that key.
+        max_detections: of a class in an image. By default it is fitted to the data.
     """
 
     def __init__(
         self,
-        names: str,
+        names: str | Dataset,
         split: str = "val",
         images: str | None = None,
         classes: Mapping[str, Any] | None = None,
         protocol: str = "coco",
+        max_detections: int | None = None,
+        hold_out: HoldOut | None = None,
     ) -> None:
         require_choice("The protocol", protocol, ["coco", "cityscapes"])
-        self.dataset = dataset = open_dataset(names, split, images)
+        if not isinstance(names, Dataset):
+            names = open_dataset(names, split, images, hold_out)
+        self.dataset = dataset = names
         self.official = OfficialCityscapes(dataset) if protocol == "cityscapes" else None
+        self.max_detections = max_detections or cap_for(dataset.most_objects())
         known = class_names(classes) or dataset.classes
-        self.to_data_class = {
-            i: dataset.classes.index(x) for i, x in enumerate(known) if x in dataset.classes
-        }
+        place = {name: index for index, name in enumerate(dataset.classes)}
+        self.to_data_class = {index: place[x] for index, x in enumerate(known) if x in place}
         if not self.to_data_class:
             raise UserError(
                 f"The model's classes ({', '.join(known[:10])}) and those of {dataset.name} "
                 f"({', '.join(dataset.classes[:10])}) have no name in common."
             )
-        present = {
-            dataset.classes[a["category_id"]] for x in dataset.records for a in x["annotations"]
-        }
+        present = {dataset.classes[x["category_id"]] for _, x in dataset.objects()}
         if unknown := sorted(present - set(known)):
             logger.warning("The model lacks these classes, which score 0: %s", ", ".join(unknown))
-        # pycocotools misreads id 0 and cannot sort mixed ids, so everything is numbered afresh.
+        # COCO's tools misread id 0 and cannot sort mixed ids, so everything is numbered afresh.
         self.image_numbers = {
             x["image_id"]: number for number, x in enumerate(dataset.records, start=1)
         }
@@ -84,6 +93,7 @@ class COCOMetric(DatasetEvaluator):
     def reset(self) -> None:
         self.results: list[Entry] = []
         self.has_masks = False
+        self.threshold: float | None = None
 
     def process(self, inputs: list[Entry], outputs: list[Entry]) -> None:
         for record, output in zip(inputs, outputs, strict=True):
@@ -99,12 +109,12 @@ class COCOMetric(DatasetEvaluator):
         shares = comm.gather(self.results)
         if not comm.is_main_process():
             return {}
-        results, truth = [x for share in shares for x in share], self._truth()
-        kinds = ["bbox"]
-        if self.has_masks and all("segmentation" in x or x["iscrowd"] for x in truth):
+        results, kinds = [x for share in shares for x in share], ["bbox"]
+        if self.has_masks and (unmasked := self.dataset.without_masks()):
+            logger.warning("Masks are not scored, since %s has none.", unmasked[0])
+        elif self.has_masks:
             kinds.append("segm")
-        with contextlib.redirect_stdout(io.StringIO()):
-            scores = {kind: self._score(truth, results, kind) for kind in kinds}
+        scores = {kind: self._score(results, kind) for kind in kinds}
         if self.official is not None:
             if self.has_masks:
                 scores["cityscapes"] = self.official.score(results)
@@ -112,42 +122,68 @@ class COCOMetric(DatasetEvaluator):
                 logger.warning("Cityscapes' own metric scores masks, and this model has none.")
         return scores
 
-    def _truth(self) -> list[Entry]:
+    def _truth(self, kind: str) -> list[Entry]:
         truth = []
         for number, record in enumerate(self.dataset.records, start=1):
-            for annotation in record["annotations"]:
-                entry = {**annotation, "image_id": number, "bbox": _xywh(annotation["bbox"])}
-                shape = annotation.get("segmentation")
-                if shape is None and annotation["iscrowd"]:
-                    left, top, right, bottom = annotation["bbox"]
-                    shape = [[left, top, right, top, right, bottom, left, bottom]]
-                if shape is not None:
+            for x in record["annotations"]:
+                entry = {key: x[key] for key in ("category_id", "iscrowd")}
+                entry |= {"image_id": number, "bbox": _xywh(x["bbox"])}
+                if kind == "segm" or ("segmentation" in x and "area" not in x):
+                    left, top, right, bottom = x["bbox"]  # A crowd may have no more than its box.
+                    shape = x.get(
+                        "segmentation", [[left, top, right, top, right, bottom, left, bottom]]
+                    )
                     entry["segmentation"] = shapes.to_rle(shape, record["height"], record["width"])
-                entry.setdefault("area", _area(entry, "bbox" if shape is None else "segm"))
-                truth.append(entry)
+                measured = "segm" if "segmentation" in entry else "bbox"
+                truth.append(entry | {"area": x.get("area") or _area(entry, measured)})
         return truth
 
-    def _score(self, truth: list[Entry], results: list[Entry], kind: str) -> dict[str, float]:
-        results = [x | {"area": _area(x, kind)} for x in results]
-        evaluation = COCOeval(self._indexed(truth), self._indexed(results), kind)
+    def _score(self, results: list[Entry], kind: str) -> dict[str, float]:
+        keys = ("image_id", "category_id", "score", "bbox", *["segmentation"] * (kind == "segm"))
+        results = [{key: x[key] for key in keys} | {"area": _area(x, kind)} for x in results]
+        truth = self._truth(kind)
+        evaluation: Any = hotcoco.COCOeval(self._indexed(truth), self._indexed(results), kind)
+        evaluation.params.maxDets = [self.max_detections]
         evaluation.evaluate()
         evaluation.accumulate()
-        evaluation.summarize()
-        values = [100 * float(x) if x >= 0 else math.nan for x in evaluation.stats]
-        return dict(zip(_MEASURES, values, strict=False))
-
-    def _indexed(self, entries: list[Entry]) -> COCO:
-        records = enumerate(self.dataset.records, start=1)
-        coco = COCO()
-        coco.dataset = {
-            "images": [
-                {"id": n, "height": x.get("height"), "width": x.get("width")} for n, x in records
-            ],
-            "categories": [{"id": index} for index in range(len(self.dataset.classes))],
-            "annotations": [x | {"id": number} for number, x in enumerate(entries, start=1)],
+        # Each is (IoU thresholds, recalls, classes, areas), and -1 where there is no object.
+        precision, at_score = (evaluation.eval[key][..., 0] for key in ("precision", "scores"))
+        classes = [x["category_id"] for x in truth if not x["iscrowd"]]
+        objects = np.bincount(classes, minlength=len(self.dataset.classes))
+        self.threshold = _best_threshold(precision[0, ..., 0], at_score[0, ..., 0], objects)
+        tables = {name: precision[ious, ..., area] for name, (ious, area) in _MEASURES.items()}
+        return {
+            name: 100 * float(x[x >= 0].mean()) if (x >= 0).any() else math.nan
+            for name, x in tables.items()
         }
-        coco.createIndex()
-        return coco
+
+    def _indexed(self, entries: list[Entry]) -> hotcoco.COCO:
+        records = enumerate(self.dataset.records, start=1)
+        for number, entry in enumerate(entries, start=1):
+            entry["id"] = number
+        return hotcoco.COCO(
+            {
+                "images": [
+                    {"id": n, "height": x["height"], "width": x["width"]} for n, x in records
+                ],
+                "categories": [{"id": n, "name": str(n)} for n in range(len(self.dataset.classes))],
+                "annotations": entries,
+            }
+        )
+
+
+def _best_threshold(precision: np.ndarray, scores: np.ndarray, objects: np.ndarray) -> float | None:
+    """By F1 at IoU 0.5, in which a class counts as often as it has objects.
+
+    Args:
+        precision, scores: (recalls, classes); the score is the one at which the recall is reached.
+    """
+    thresholds = np.arange(5, 96) / 100
+    steps = ((scores >= thresholds[:, None, None]).sum(1) - 1).clip(0)  # (thresholds, classes)
+    recall, precision = steps / (len(scores) - 1), np.take_along_axis(precision, steps, 0).clip(0)
+    f1 = (2 * precision * recall / (precision + recall).clip(1e-9)) @ objects
+    best = thresholds[f1 == f1.max()]
+    return float(best[len(best) // 2]) if f1.max() > 0 else None
 
 
 def format_scores(scores: Scores) -> str:

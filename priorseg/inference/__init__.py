@@ -1,5 +1,6 @@
 """Running a trained model, and drawing what it finds."""
 
-from priorseg.inference.predictor import Predictor, load
+from priorseg.inference.loading import load
+from priorseg.inference.predictor import Predictor, TorchPredictor
 
-__all__ = ["Predictor", "load"]
+__all__ = ["Predictor", "TorchPredictor", "load"]

@@ -12,17 +12,18 @@ FOCAL_BIAS = -math.log(99)
 BACKGROUND = -1
 
 
-def mean_over_ranks(value: Tensor) -> Tensor:
+def per_rank(count: Tensor, least: float = 1) -> Tensor:
+    """What a rank divides its sum by, so that the ranks' mean is the whole batch's mean."""
     if not (dist.is_available() and dist.is_initialized()):
-        return value
-    total = value.detach().clone()
+        return count.clamp(min=least)
+    total = count.detach().clone()
     dist.all_reduce(total)
-    return total / dist.get_world_size()
+    return total.clamp(min=least) / dist.get_world_size()
 
 
 def count_positives(labels: Tensor) -> Tensor:
-    """What per-point losses are divided by: the ranks' mean count of positives, at least 1."""
-    return mean_over_ranks((labels != BACKGROUND).sum().float()).clamp(min=1)
+    """What per-point losses are divided by."""
+    return per_rank((labels != BACKGROUND).sum().float())
 
 
 def one_hot(labels: Tensor, num_classes: int) -> Tensor:

@@ -1,12 +1,7 @@
-"""CondInst's bilinear upsampling, and masks brought from their coarse grid to an image's size.
-
-Letters: N masks, h x w the coarse grid, H x W the output.
-"""
+"""CondInst's bilinear upsampling, and resizing along one axis as a matrix."""
 
 import torch
 from torch import Tensor
-
-_TILE = 192
 
 
 def aligned_upsample(x: Tensor, factor: int) -> Tensor:
@@ -31,46 +26,26 @@ def mask_resampler(cells: int, stride: int, image: int, output: int) -> Tensor:
     The upsampling is `aligned_upsample`'s and the resize is plain bilinear. Both are linear,
     so one matrix does them at once, and no mask is ever made at the size in between.
     """
-    pixel = ((torch.arange(output) + 0.5) * (image / output) - 0.5).clamp(0, image - 1)[:, None]
+    pixel = _within((torch.arange(output) + 0.5) * (image / output) - 0.5, image)[:, None]
 
     def upsampled(at: Tensor) -> Tensor:
-        position = ((at - stride // 2) / stride).clamp(0, cells - 1)
-        return (1 - (position - torch.arange(cells)).abs()).clamp(min=0)
+        return _tent(_within((at - stride // 2) / stride, cells) - torch.arange(cells))
 
-    return torch.lerp(upsampled(pixel.floor()), upsampled(pixel.ceil()), pixel.frac())
-
-
-def resample(probabilities: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """(N, h, w) through (H, h) and (W, w) resamplers: (N, H, W)."""
-    return rows @ (probabilities @ columns.T)
+    below = pixel.floor()
+    return torch.lerp(upsampled(below), upsampled(pixel.ceil()), pixel - below)
 
 
-def binary_masks(probabilities: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """`resample(...) > 0.5`, a tile at a time, skipping tiles where a mask must be empty.
-
-    An output pixel is a weighted mean of a few cells, so it passes 0.5 only if one of them does.
-    """
-    device = probabilities.device
-    masks = torch.zeros(
-        len(probabilities), len(rows), len(columns), dtype=torch.bool, device=device
-    )
-    row_bands, rows_read = _bands(rows)
-    column_bands, columns_read = _bands(columns)
-    hits = resample((probabilities > 0.5).float(), rows_read, columns_read).cpu() > 0
-    for i, j in hits.any(0).nonzero().tolist():
-        (out_y, in_y), (out_x, in_x) = row_bands[i], column_bands[j]
-        present = hits[:, i, j].nonzero()[:, 0].to(device)
-        cells = probabilities[:, in_y, in_x].index_select(0, present)
-        tile = resample(cells, rows[out_y, in_y], columns[out_x, in_x]) > 0.5
-        masks[:, out_y, out_x].index_copy_(0, present, tile)
-    return masks
+def box_resampler(cells: int, starts: Tensor, ends: Tensor, output: int) -> Tensor:
+    """One axis of Detectron2's pasting of masks into their (N,) boxes: (N, output, cells)."""
+    pixels = torch.arange(output, device=starts.device) + 0.5
+    position = (pixels - starts[:, None]) / (ends - starts)[:, None] * cells - 0.5
+    return _tent(position[..., None] - torch.arange(cells, device=starts.device))
 
 
-def _bands(resampler: Tensor) -> tuple[list[tuple[slice, slice]], Tensor]:
-    """Each band's outputs and the cells that they read, as slices and as (bands, cells) 0/1."""
-    read = torch.stack([band.any(0) for band in resampler.split(_TILE)])
-    slices = []
-    for number, flags in enumerate(read.cpu()):
-        first, last = flags.nonzero()[[0, -1], 0].tolist()
-        slices.append((slice(number * _TILE, (number + 1) * _TILE), slice(first, last + 1)))
-    return slices, read.float()
+def _tent(distance: Tensor) -> Tensor:
+    return (1 - distance.abs()).relu()
+
+
+def _within(position: Tensor, count: int) -> Tensor:
+    # In a traced graph, `count` is a tensor.
+    return torch.minimum(position.relu(), position.new_ones(()) * (count - 1))

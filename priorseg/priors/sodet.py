@@ -14,8 +14,6 @@ from torch import Tensor, nn
 
 from priorseg.errors import UserError, require_choice
 
-# A host gives its full-size soft masks in chunks of this many, to keep memory flat.
-MASKS_AT_ONCE = 8
 _EXTRA_CHANNELS = {"a": 0, "b": 1, "c": 3}
 
 
@@ -26,7 +24,7 @@ class SODet(nn.Module):
 
     Args:
         first: a trained segmenter with `soft_masks(batched_inputs, min_score)`, which gives
-            for each image an iterable of (n, H, W) probabilities.
+            for each image an iterable of (n, H, W) probabilities, a few at a time.
         second: a model with Detectron2's `pixel_mean`, `pixel_std` and ResNet-FPN `backbone`.
         fusion: "a", "b" or "c" (table 4.2).
         binary: threshold the map at 0.5 (table 4.1).

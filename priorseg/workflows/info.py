@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from priorseg.checkpoint import read_model
-from priorseg.checkpoint.model_file import FORMAT_VERSION
+from priorseg.checkpoint.model_file import CARD_KEY
 from priorseg.checkpoint.starts import Conventions
+from priorseg.checkpoint.storage import read_checkpoint
 from priorseg.config import host
 from priorseg.files import StrPath
 from priorseg.modeling import YOLOX, CondInst, FasterRCNN
@@ -31,11 +32,13 @@ def describe_model(path: StrPath) -> dict[str, Any]:
     network = card.architecture.get("second", card.architecture)
     conventions = Conventions.of(network, card.preprocessing["image_format"])
     return _costs(model) | {
-        "format_version": FORMAT_VERSION,
+        "format_version": read_checkpoint(path)[CARD_KEY]["format_version"],
         "classes": card.classes,
         "category_ids": card.category_ids,
         "preprocessing": asdict(conventions) | card.preprocessing,
         "validation": card.scores,
+        "threshold": card.threshold,
+        "held_out": card.held_out,
     }
 
 

@@ -6,6 +6,7 @@ dataloader.train.dataset.names = "${oc.env:DETECTRON2_DATASETS,datasets}/citysca
 dataloader.test.dataset.names = "${dataloader.train.dataset.names}"
 dataloader.train.mapper.augmentations[0].update(short_edge_length=[800, 1024], max_size=2048)
 dataloader.test.mapper.augmentations[0].update(short_edge_length=1024, max_size=2048)
+dataloader.evaluator.max_detections = 100
 
 train.epochs = 64
 lr_multiplier.scheduler.update(values=[1.0, 0.1], milestones=[56], num_updates=64)

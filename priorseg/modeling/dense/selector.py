@@ -35,7 +35,7 @@ class DetectionSelector(nn.Module):
         self.per_level, self.nms_threshold = per_level, nms_threshold
         self.max_detections = max_detections
 
-    def forward(self, dense: DenseOutputs, image: int) -> Detections:
+    def forward(self, dense: DenseOutputs, image: int, min_score: float = 0) -> Detections:
         probability = dense.class_logits[image].sigmoid()
         product = probability * dense.quality_logits[image, :, None].sigmoid()
         passes = (product if self.threshold_with_quality else probability) > self.threshold
@@ -56,6 +56,10 @@ class DetectionSelector(nn.Module):
         index = torch.cat(candidates)
         points, classes = index // num_classes, index % num_classes
         scores = product[index].sqrt() if self.root else product[index]
+
+        if min_score:
+            wanted = scores >= min_score
+            points, classes, scores = points[wanted], classes[wanted], scores[wanted]
 
         boxes = dense.points.take(points).boxes(dense.distances[image, points])
         # torchvision parts the classes by offsets, which keeps them apart only above 0.

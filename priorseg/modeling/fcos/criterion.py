@@ -70,7 +70,7 @@ class FCOSCriterion(nn.Module):
             dense.quality_logits, centerness, weight=positive.float(), reduction="sum"
         )
         positives = losses.count_positives(assignment.labels)
-        total_centerness = losses.mean_over_ranks(centerness.sum()).clamp(min=1e-6)
+        total_centerness = losses.per_rank(centerness.sum(), least=1e-6)
         return {
             "loss_fcos_cls": losses.focal_loss(dense.class_logits, assignment.labels) / positives,
             "loss_fcos_loc": box_loss.sum() / total_centerness,

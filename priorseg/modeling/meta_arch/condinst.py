@@ -3,7 +3,7 @@
 Letters: B images, P points over all levels, N instances, H x W an input image.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,17 +12,17 @@ from detectron2.structures import BitMasks, Instances, PolygonMasks
 from torch import Tensor
 
 from priorseg.errors import UserError
-from priorseg.modeling.batching import Batch
+from priorseg.modeling import batching
 from priorseg.modeling.condinst.mask_branch import MaskBranch
 from priorseg.modeling.condinst.mask_head import DynamicMaskHead
 from priorseg.modeling.dense.structures import Assignment, DenseOutputs, Detections
 from priorseg.modeling.layers import accelerate
 from priorseg.modeling.meta_arch.fcos import FCOS
-from priorseg.ops.losses import BACKGROUND, dice_loss
+from priorseg.ops.lazy_masks import LazyMasks
+from priorseg.ops.losses import BACKGROUND, dice_loss, per_rank
 from priorseg.ops.masks import MASK_STRIDE, mask_targets
-from priorseg.ops.resampling import binary_masks, mask_resampler, resample
+from priorseg.ops.resampling import mask_resampler
 from priorseg.priors import GLRDN
-from priorseg.priors.sodet import MASKS_AT_ONCE
 
 
 class CondInst(FCOS):
@@ -49,20 +49,7 @@ class CondInst(FCOS):
     def losses(self, dense: DenseOutputs, instances: list[Instances]) -> dict[str, Tensor]:
         return super().losses(dense, [self._targets(x) for x in instances])
 
-    def soft_masks(self, batched_inputs: Batch, min_score: float) -> list[Iterator[Tensor]]:
-        """For each image, the masks that score `min_score` or more, as (n, H, W) chunks."""
-
-        def chunks(found: Detections, size: torch.Size) -> Iterator[Tensor]:
-            assert found.masks is not None
-            masks = found.masks[found.scores >= min_score]
-            resamplers = _resamplers(masks, size, size)
-            for first in range(0, len(masks), MASKS_AT_ONCE):
-                with self._float32():
-                    chunk = resample(masks[first : first + MASKS_AT_ONCE], *resamplers)
-                yield chunk
-
-        pairs = zip(self.detect(self.preprocess(batched_inputs)), batched_inputs, strict=True)
-        return [chunks(found, x["image"].shape[1:]) for found, x in pairs]
+    soft_masks = batching.soft_masks
 
     def _masks(self, dense: DenseOutputs, points: list[Tensor]) -> Iterator[Tensor]:
         """Each image's masks at its (N,) points: (N, h, w) probabilities, float32, stride 4."""
@@ -77,16 +64,17 @@ class CondInst(FCOS):
                 masks = self.mask_head(features[image], self.strides[0], own, dense.points.take(at))
             yield masks
 
-    def _select(self, dense: DenseOutputs) -> list[Detections]:
-        detections = super()._select(dense)
+    def _select(self, dense: DenseOutputs, min_scores: Sequence[float]) -> list[Detections]:
+        detections = super()._select(dense, min_scores)
         masks = self._masks(dense, [found.points for found in detections])
         return [found._replace(masks=own) for found, own in zip(detections, masks, strict=True)]
 
     def _instances(self, found: Detections, inputs: dict[str, Any]) -> Instances:
         instances = super()._instances(found, inputs)
-        coarse = instances.pred_masks
-        resamplers = _resamplers(coarse, inputs["image"].shape[1:], instances.image_size)
-        instances.pred_masks = binary_masks(coarse, *resamplers)
+        grids = instances.pred_masks
+        axes = zip(grids.shape[1:], inputs["image"].shape[1:], instances.image_size, strict=True)
+        resamplers = [mask_resampler(cells, MASK_STRIDE, *sizes) for cells, *sizes in axes]
+        instances.pred_masks = LazyMasks(grids, *resamplers).to(grids.device)
         return instances
 
     def _targets(self, instances: Instances) -> Instances:
@@ -116,7 +104,7 @@ class CondInst(FCOS):
             dice.append(dice_loss(masks, F.pad(targets, padding).float()))
             if self.glrdn is not None:
                 boundary.append(self.glrdn(masks[:, :height, :width], targets))
-        count = max(sum(len(at) for at in points), 1)
+        count = per_rank(self.pixel_mean.new_full((), sum(map(len, points))))
         terms = {"loss_mask": dice, "loss_glrdn": boundary}
         return {name: torch.cat(parts).sum() / count for name, parts in terms.items() if parts}
 
@@ -130,9 +118,3 @@ class CondInst(FCOS):
         counts = torch.bincount(chosen // positive.shape[1], minlength=len(positive)).tolist()
         points = (chosen % positive.shape[1]).to(positive.device, non_blocking=True)
         return list(points.split(counts))
-
-
-def _resamplers(masks: Tensor, image: tuple[int, ...], output: tuple[int, ...]) -> list[Tensor]:
-    """The row and column matrices that take (N, h, w) masks of an `image` to `output`."""
-    axes = zip(masks.shape[1:], image, output, strict=True)
-    return [mask_resampler(cells, MASK_STRIDE, *sizes).to(masks.device) for cells, *sizes in axes]

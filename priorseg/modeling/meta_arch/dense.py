@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 
 import torch
 from detectron2.modeling import Backbone
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Instances
 from torch import Tensor, nn
 
 from priorseg.errors import require_choice
-from priorseg.modeling.batching import Batch, batch_images
+from priorseg.modeling.batching import Batch, batch_images, finished, in_picture
 from priorseg.modeling.dense.selector import DetectionSelector
 from priorseg.modeling.dense.structures import DenseOutputs, Detections, GroundTruth
 from priorseg.modeling.fcos.criterion import FCOSCriterion
@@ -57,18 +57,19 @@ class DenseDetector(nn.Module):
         images = self.preprocess(batched_inputs)
         if self.training:
             return self.losses(self.dense(images), [x["instances"] for x in batched_inputs])
-        pairs = zip(self.detect(images), batched_inputs, strict=True)
+        detections = self.detect(images, [x.get("min_score", 0) for x in batched_inputs])
+        pairs = zip(detections, batched_inputs, strict=True)
         with self._float32():
-            return [{"instances": self._instances(found, x)} for found, x in pairs]
+            return [finished(self._instances(found, x), x) for found, x in pairs]
 
     def preprocess(self, batched_inputs: Batch) -> Tensor:
         """(B, channels, H, W), normalised and padded."""
         multiple = self.backbone.size_divisibility
         return batch_images(batched_inputs, self.pixel_mean, self.pixel_std, multiple, self.padding)
 
-    def detect(self, images: Tensor) -> list[Detections]:
+    def detect(self, images: Tensor, min_scores: Sequence[float] = ()) -> list[Detections]:
         """The one inference path: tensors in, tensors out, on `preprocess`'s output."""
-        return self._select(self.dense(images))
+        return self._select(self.dense(images), min_scores or [0] * len(images))
 
     def dense(self, images: Tensor) -> DenseOutputs:
         """The network, on `preprocess`'s output."""
@@ -114,22 +115,14 @@ class DenseDetector(nn.Module):
         )
         return {"loss_sgfem_aux": loss}
 
-    def _select(self, dense: DenseOutputs) -> list[Detections]:
+    def _select(self, dense: DenseOutputs, min_scores: Sequence[float]) -> list[Detections]:
         with self._float32():
-            return [self.selector(dense, image) for image in range(len(dense.class_logits))]
+            return [self.selector(dense, *wish) for wish in enumerate(min_scores)]
 
     def _instances(self, found: Detections, inputs: dict[str, Any]) -> Instances:
-        height, width = inputs["image"].shape[1:]
-        size = (inputs.get("height", height), inputs.get("width", width))
-        boxes = Boxes(found.boxes.clone())
-        boxes.scale(size[1] / width, size[0] / height)
-        boxes.clip(size)
-        instances = Instances(
-            size, pred_boxes=boxes, scores=found.scores, pred_classes=found.classes
-        )
-        if found.masks is not None:
-            instances.pred_masks = found.masks
-        return instances[boxes.nonempty()]
+        fields = {"scores": found.scores, "pred_classes": found.classes}
+        masks = {} if found.masks is None else {"pred_masks": found.masks}
+        return in_picture(inputs, found.boxes, **fields, **masks)
 
     def _float32(self) -> torch.autocast:
         return torch.autocast(self.pixel_mean.device.type, enabled=False)

@@ -1,26 +1,21 @@
-"""Detectron2's R-CNN on priorseg's fast path, with places for GLRDN and SODet.
+"""Detectron2's R-CNN on priorseg's fast path, with places for GLRDN and SODet."""
 
-Letters: H x W an input image.
-"""
-
-from collections.abc import Iterator
 from typing import Any
 
-from detectron2.layers import paste_masks_in_image
 from detectron2.modeling import GeneralizedRCNN
-from detectron2.modeling.poolers import ROIPooler
-from detectron2.modeling.proposal_generator import StandardRPNHead
-from detectron2.modeling.roi_heads import FastRCNNOutputLayers
 from detectron2.structures import BitMasks, ImageList, Instances
-from torch import Tensor, nn
+from torch import Tensor
 
 from priorseg.errors import UserError
-from priorseg.modeling.batching import Batch, batch_images
+from priorseg.modeling import batching
+from priorseg.modeling.batching import Batch, batch_images, finished, in_picture
 from priorseg.modeling.layers import accelerate
+from priorseg.modeling.rcnn.boxes import adopt
 from priorseg.modeling.rcnn.heads import MaskHeads
 from priorseg.modeling.rcnn.masks import SharedMasks
+from priorseg.ops.lazy_masks import LazyMasks
+from priorseg.ops.resampling import box_resampler
 from priorseg.priors import GLRDN
-from priorseg.priors.sodet import MASKS_AT_ONCE
 
 
 class FasterRCNN(GeneralizedRCNN):
@@ -29,12 +24,22 @@ class FasterRCNN(GeneralizedRCNN):
     def __init__(self, **rcnn: Any) -> None:
         super().__init__(**rcnn)
         accelerate(self)
-        # Boxes, scores and losses are float32 at any precision.
-        for module in self.modules():
-            if isinstance(module, StandardRPNHead | FastRCNNOutputLayers):
-                module.register_forward_hook(_as_float32)
-            elif isinstance(module, ROIPooler):
-                module.register_forward_pre_hook(_float32_maps)
+        adopt(self)
+
+    def forward(self, batched_inputs: Batch) -> dict[str, Tensor] | Batch:
+        """Losses in training; else {"instances": ...} an image, at its "height" and "width"."""
+        if self.training:
+            return super().forward(batched_inputs)
+        images = self.preprocess_image(batched_inputs)
+        features = self.backbone(images.tensor)
+        proposals, _ = self.proposal_generator(images, features)
+        found = self.roi_heads._forward_box(features, proposals)
+        for index, inputs in enumerate(batched_inputs):
+            if inputs.get("min_score"):
+                found[index] = found[index][found[index].scores >= inputs["min_score"]]
+        found = self.roi_heads.forward_with_given_boxes(features, found)
+        pairs = zip(found, batched_inputs, strict=True)
+        return [finished(_in_picture(instances, x), x) for instances, x in pairs]
 
     def preprocess_image(self, batched_inputs: Batch) -> ImageList:
         multiple = self.backbone.size_divisibility
@@ -54,27 +59,20 @@ class MaskRCNN(FasterRCNN):
             batched_inputs = [x | {"instances": _sharing(x["instances"])} for x in batched_inputs]
         return super().forward(batched_inputs)
 
-    def soft_masks(self, batched_inputs: Batch, min_score: float) -> list[Iterator[Tensor]]:
-        """For each image, the masks that score `min_score` or more, as (n, H, W) chunks."""
-
-        def chunks(found: Instances) -> Iterator[Tensor]:
-            found = found[(found.scores >= min_score) & found.pred_boxes.nonempty()]
-            for first in range(0, len(found), MASKS_AT_ONCE):
-                some = found[first : first + MASKS_AT_ONCE]
-                # With no threshold, Detectron2 gives the probabilities from 0 to 255.
-                masks = some.pred_masks[:, 0]
-                yield paste_masks_in_image(masks, some.pred_boxes, some.image_size, -1) / 255
-
-        return [chunks(found) for found in self.inference(batched_inputs, do_postprocess=False)]
+    soft_masks = batching.soft_masks
 
 
-def _as_float32(_layer: nn.Module, _inputs: object, outputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple([y.float() for y in x] if isinstance(x, list) else x.float() for x in outputs)
-
-
-def _float32_maps(_pooler: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    # Detectron2 rounds the boxes to the maps' type, and bfloat16 steps by 8 px past 1024.
-    return [x.float() for x in inputs[0]], *inputs[1:]
+def _in_picture(found: Instances, inputs: dict[str, Any]) -> Instances:
+    fields = dict(found.get_fields())
+    instances = in_picture(inputs, fields.pop("pred_boxes").tensor, **fields)
+    if instances.has("pred_masks"):
+        grids, (height, width) = instances.pred_masks[:, 0], instances.image_size
+        left, top, right, bottom = instances.pred_boxes.tensor.unbind(1)
+        rows = box_resampler(grids.shape[1], top, bottom, height)
+        instances.pred_masks = LazyMasks(
+            grids, rows, box_resampler(grids.shape[2], left, right, width)
+        )
+    return instances
 
 
 def _sharing(instances: Instances) -> Instances:

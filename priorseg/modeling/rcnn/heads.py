@@ -13,6 +13,8 @@ from detectron2.modeling.roi_heads.roi_heads import select_foreground_proposals
 from detectron2.structures import Boxes, Instances, pairwise_iou
 from torch import Tensor, nn
 
+from priorseg.modeling.rcnn.boxes import per_image
+from priorseg.ops.losses import per_rank
 from priorseg.priors import GLRDN
 
 Features = dict[str, Tensor]
@@ -48,7 +50,8 @@ class MaskHeads(StandardROIHeads):
         terms = {"loss_mask": entropy.mean((1, 2))}
         if self.glrdn is not None:
             terms["loss_glrdn"] = self.glrdn(logits.sigmoid(), targets)
-        return {name: term.sum() / max(len(logits), 1) for name, term in terms.items()}
+        count = per_rank(logits.new_full((), len(logits)))
+        return {name: term.sum() / count for name, term in terms.items()}
 
     def _add_masks(
         self, heads: Sequence[nn.Module], features: Features, found: list[Instances]
@@ -57,7 +60,7 @@ class MaskHeads(StandardROIHeads):
         pooled = self._pool(features, [x.pred_boxes for x in found])
         classes = [x.pred_classes for x in found]
         logits = torch.stack([_own_class_logits(head, pooled, classes) for head in heads], dim=1)
-        masks = logits.sigmoid().mean(1, keepdim=True).split([len(x) for x in found])
+        masks = per_image(logits.sigmoid().mean(1, keepdim=True), found)
         for instances, own in zip(found, masks, strict=True):
             instances.pred_masks = own
         return found
@@ -102,4 +105,4 @@ def _own_class_logits(head: Any, pooled: Tensor, classes: list[Tensor]) -> Tenso
     """(N, M, M), float32."""
     logits = head.layers(pooled)
     channels = torch.cat(classes).clamp(max=logits.shape[1] - 1)  # a class-agnostic head has one
-    return logits[torch.arange(len(logits), device=logits.device), channels].float()
+    return logits[torch.arange(logits.shape[0], device=logits.device), channels].float()

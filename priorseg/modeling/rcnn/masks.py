@@ -29,6 +29,7 @@ class SharedMasks:
 
     def crop_and_resize(self, boxes: Tensor, mask_size: int) -> Tensor:
         """(N, 4) XYXY boxes -> (N, M, M) booleans."""
-        regions = torch.cat([self.objects[:, None].to(boxes), boxes], dim=1)
-        crops = roi_align(self.pixels[:, None].float(), regions, mask_size, aligned=True)
+        used, places = self.objects.unique(return_inverse=True)
+        regions = torch.cat([places[:, None].to(boxes), boxes], dim=1)
+        crops = roi_align(self.pixels[used, None].float(), regions, mask_size, aligned=True)
         return crops[:, 0] >= 0.5

@@ -1,0 +1,62 @@
+"""A validation split for data that has none."""
+
+import hashlib
+import os
+import random
+from collections import Counter, defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from priorseg.data.dataset import Dataset, Record
+
+_MOST_HELD_OUT = 2000
+
+
+def hold_out(dataset: Dataset, share: float, seed: int) -> dict[str, Dataset]:
+    """The "train" and "val" parts. A class's last image stays in training, so "val" may be empty.
+
+    Copies of one picture stay together, or the model would be scored on what it had learnt.
+    """
+    groups = _copies_together(dataset.records)
+    random.Random(seed).shuffle(groups)
+    left = Counter(x for group in groups for x in _classes(group))
+    wanted = min(max(round(share * len(dataset.records)), 1), _MOST_HELD_OUT)
+    held: set[int] = set()
+    for group in groups:
+        classes = _classes(group)
+        # The first to go has objects, so that there is something to score.
+        if len(held) < wanted and (held or classes) and all(left[x] > 1 for x in classes):
+            held.update(map(id, group))
+            left.subtract(classes)
+    parts = {
+        split: [x for x in dataset.records if (id(x) in held) == (split == "val")]
+        for split in ("train", "val")
+    }
+    return {split: replace(dataset, records=records) for split, records in parts.items()}
+
+
+def fingerprint(dataset: Dataset) -> str:
+    """The same for the same images, wherever their folder is."""
+    images = [(os.path.basename(x["file_name"]), x["height"], x["width"]) for x in dataset.records]
+    return hashlib.sha256(ascii(images).encode()).hexdigest()[:16]
+
+
+def source_name(image: str) -> str | None:
+    """Roboflow names a picture's augmented copies NAME.rf.HASH.jpg."""
+    name, found, _ = os.path.basename(image).partition(".rf.")
+    return name if found else None
+
+
+def _copies_together(records: list[Record]) -> list[list[Record]]:
+    sizes = [os.path.getsize(x["file_name"]) for x in records]
+    counts, groups = Counter(sizes), defaultdict(list)
+    for record, size in zip(records, sizes, strict=True):
+        key: object = source_name(record["file_name"]) or size
+        if key == size and counts[size] > 1:
+            key = hashlib.sha256(Path(record["file_name"]).read_bytes()).digest()
+        groups[key].append(record)
+    return list(groups.values())
+
+
+def _classes(group: list[Record]) -> set[int]:
+    return {a["category_id"] for x in group for a in x["annotations"] if not a["iscrowd"]}
