@@ -9,7 +9,7 @@ quickstart: env
 	$(BIN)/priorseg quickstart
 
 test: env
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
 lint: env
 	$(BIN)/ruff check .

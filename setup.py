@@ -5,6 +5,12 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "priorseg/__init__.py").read_text())[0]
+EXTRAS = {
+    "cityscapes": ["cityscapesscripts"],
+    "onnx": ["onnx", "onnxruntime"],
+    "openvino": ["nncf>=3.5", "onnx", "openvino"],
+    "video": ["av>=14.1"],
+}
 
 setup(
     name="priorseg",
@@ -46,14 +52,15 @@ setup(
         "typer",
     ],
     extras_require={
-        "cityscapes": ["cityscapesscripts"],
+        **EXTRAS,
         "dev": [
+            *(name for names in EXTRAS.values() for name in names),
             "build",
-            "cityscapesscripts",
             "hypothesis",
             "import-linter",
             "mypy~=2.5.0",
             "pytest",
+            "pytest-xdist",
             "ruff~=0.17.8",
         ],
     },

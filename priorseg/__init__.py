@@ -4,6 +4,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from priorseg.bridge.registering import register
+
 if TYPE_CHECKING:
     from priorseg import model_zoo
     from priorseg.inference import load
@@ -15,6 +17,8 @@ MISSING_DETECTRON2 = (
     "priorseg needs Detectron2, which is not on PyPI. Install it with "
     "`conda install -c conda-forge detectron2`, or run `make env` in priorseg's checkout."
 )
+
+register()
 
 
 def __getattr__(name: str) -> Any:

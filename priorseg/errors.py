@@ -1,12 +1,17 @@
 """The errors that the command line shows without a traceback."""
 
 import errno
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class UserError(ValueError):
     """A mistake in a user's data, config or command. The message names it and its remedy."""
+
+
+class UnreadableFile(UserError):
+    """A fault of one image or video, which need not stop the work on others."""
 
 
 _LESS_MEMORY = (
@@ -38,7 +43,7 @@ def message_for(error: Exception) -> str | None:
         )
     if isinstance(error, UserError | OSError):
         # A loader's worker puts its traceback in front of the message.
-        return str(error).rpartition("UserError: ")[2].strip()
+        return re.split(r"priorseg\.errors\.\w+: ", str(error))[-1].strip()
     if isinstance(error, MemoryError):
         return _REMEDIES["can't allocate memory"]
     known = (remedy for text, remedy in _REMEDIES.items() if text in str(error))

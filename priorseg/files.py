@@ -13,16 +13,20 @@ StrPath = str | os.PathLike[str]
 
 
 @contextmanager
-def replaced_atomically(path: StrPath) -> Iterator[Path]:
-    """Yields a scratch file, which takes the place of `path` only if the block completes."""
+def replaced_atomically(path: StrPath, durable: bool = True) -> Iterator[Path]:
+    """Yields a scratch file, which takes the place of `path` only if the block completes.
+
+    Args:
+        durable: wait for the disk, or a power cut could leave the name on half a file.
+    """
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    scratch = path.with_name(f".{path.name[:50]}.{os.getpid()}.partial")
     try:
         yield scratch
-        # Without this, a power cut can leave the new name on a file that is not all there.
-        with scratch.open("rb") as stream:
-            os.fsync(stream.fileno())
+        if durable:
+            with scratch.open("rb") as stream:
+                os.fsync(stream.fileno())
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -1,11 +1,14 @@
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
 from detectron2.utils.env import seed_all_rng
-from helpers import run_cli
+from helpers import family_config, run_cli
 
+from priorseg.config import set_data
 from priorseg.data.scenes import write_scenes
+from priorseg.engine import train
 
 
 @pytest.fixture(autouse=True)
@@ -40,3 +43,22 @@ def run(tmp_path_factory, scenes):
         folder,
     )
     return folder
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, scenes, run):
+    """Gives a family's run, which is long enough to find objects."""
+
+    @cache
+    def run_of(name):
+        if name == "condinst":
+            return run
+        cfg, folder = family_config(name), tmp_path_factory.mktemp(name)
+        set_data(cfg, str(scenes))
+        cfg.train.update(
+            output_dir=str(folder), max_iter=90 if name == "yolox_s" else 40, eval_period=0
+        )
+        train(cfg)
+        return folder
+
+    return run_of

@@ -1,4 +1,8 @@
 import json
+import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import torch
@@ -62,6 +66,40 @@ def small_config(name, priors=(), overrides=()):
     add_priors(cfg, priors)
     apply_overrides(cfg, overrides)
     return cfg
+
+
+FAMILIES = {
+    "fcos": ["sgfem"],
+    "condinst": ["gada", "sgfem", "glrdn", "sodet"],
+    "yolox_s": ["sgfem"],
+    "faster_rcnn_r50": [],
+    "mask_rcnn_r50": ["glrdn", "sodet"],
+    "gcnet_r50": ["glrdn"],
+    "cascade_mask_rcnn_r50": ["glrdn"],
+}
+
+
+def family_config(name):
+    if name in ("fcos", "condinst"):
+        return tiny_config(FAMILIES[name], masks=name == "condinst")
+    return small_config(name, FAMILIES[name])
+
+
+def python(*parts, cwd, **environment):
+    done = subprocess.run(
+        [sys.executable, *words(*parts)],
+        cwd=cwd,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    return done.stdout
+
+
+def examples_in(page):
+    """The Python blocks of a page of the manual."""
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 def short_config(scenes, out, priors=(), overrides=(), masks=True):

@@ -21,6 +21,7 @@ def test_quickstart(tmp_path):
     run_cli("quickstart --out", tmp_path)
     assert json.loads((tmp_path / "scores.json").read_text())["segm"]["AP"] >= 40
     assert len(list((tmp_path / "pictures").glob("*.png"))) == 8
+    assert len(priorseg.load(tmp_path / "model.onnx")(tmp_path / "data/val/0001.png")) > 0
     run_cli("info", tmp_path / "run", "--json", tmp_path / "info.json")
     assert json.loads((tmp_path / "info.json").read_text())["priors"] == ["sgfem", "glrdn", "sodet"]
 

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from detectron2.layers import NaiveSyncBatchNorm
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
-from helpers import ROOT, build, example, logged, small_config, tiny_config, words
+from helpers import FAMILIES, ROOT, build, example, family_config, logged, words
 from torch.testing import assert_close
 
 from priorseg.config import host, set_data
@@ -24,27 +24,11 @@ from priorseg.inference import load
 from priorseg.modeling import ResNet
 from priorseg.modeling.layers import accelerate
 
-FAMILIES = {
-    "fcos": ["sgfem"],
-    "condinst": ["sgfem", "glrdn", "sodet"],
-    "yolox_s": ["sgfem"],
-    "faster_rcnn_r50": [],
-    "mask_rcnn_r50": ["glrdn"],
-    "gcnet_r50": ["glrdn"],
-    "cascade_mask_rcnn_r50": ["glrdn"],
-}
-
-
-def config_of(name):
-    if name in ("fcos", "condinst"):
-        return tiny_config(FAMILIES[name], masks=name == "condinst")
-    return small_config(name, FAMILIES[name])
-
 
 def losses_on(name, images, second_objects):
     """With nothing left to chance or to a batch's statistics."""
     torch.manual_seed(0)
-    cfg = config_of(name)
+    cfg = family_config(name)
     if "roi_heads" in (model := host(cfg)):
         model.roi_heads.batch_size_per_image = 10**3
         model.proposal_generator.batch_size_per_image = 10**5
@@ -88,7 +72,7 @@ def work(rank, scenes, folder):
     own = slice(rank, rank + 1)
     torch.save((every_loss(own), gcnet_features(own)), folder / f"{rank}.pth")
     for name in FAMILIES:
-        cfg = config_of(name)
+        cfg = family_config(name)
         set_data(cfg, str(scenes))
         cfg.dataloader.train.dataset._target_ = empty_on_rank_one
         cfg.train.update(

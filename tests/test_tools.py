@@ -4,15 +4,13 @@ import json
 import os
 import re
 import shutil
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
 import detectron2
 import pytest
 from detectron2.config import LazyConfig
-from helpers import ROOT, run_cli, small_config, words
+from helpers import ROOT, python, run_cli, small_config
 
 import priorseg
 
@@ -22,18 +20,6 @@ UPSTREAM = Path(detectron2.__file__).parents[1] / "tools/lazyconfig_train_net.py
 needs_upstream = pytest.mark.skipif(
     not UPSTREAM.exists(), reason="Detectron2 came without its tools"
 )
-
-
-def python(*parts, cwd, **environment):
-    done = subprocess.run(
-        [sys.executable, *words(*parts)],
-        cwd=cwd,
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
-    return done.stdout
 
 
 def data_overrides(scenes):

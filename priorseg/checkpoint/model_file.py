@@ -17,6 +17,7 @@ from priorseg.plain import to_plain
 
 FORMAT_VERSION = 2
 CARD_KEY = "priorseg"
+_NO_LIMIT = 2**15
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,15 @@ class ModelCard:
             )
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"{path} is damaged: {error}") from error
+
+    def sizes(self) -> tuple[int, int]:
+        """The short side, and the most that the long one may be."""
+        steps = self.preprocessing["augmentations"]
+        if len(steps) == 1 and steps[0]["_target_"].endswith(".ResizeShortestEdge"):
+            short, most = steps[0]["short_edge_length"], steps[0].get("max_size", _NO_LIMIT)
+            if isinstance(short, int) and "interp" not in steps[0]:
+                return short, min(most, _NO_LIMIT)
+        raise UserError("This needs a model whose test mapper has one plain ResizeShortestEdge.")
 
     def described(self) -> dict[str, Any]:
         """What a file keeps under `CARD_KEY`."""

@@ -23,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Model = Annotated[str, Argument(help="A run folder or a model file.")]
+Model = Annotated[str, Argument(help="A run folder, a model file or an exported file.")]
 Overrides = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Changes to the config.")
 ]
@@ -64,7 +64,7 @@ def quickstart(
     device: Device = None,
     precision: Precision = "auto",
 ) -> None:
-    """Train, score and draw on generated scenes."""
+    """Train, score, draw and export on generated scenes."""
     from priorseg.evaluation import format_scores
     from priorseg.workflows.quickstart import quickstart
 
@@ -181,17 +181,46 @@ def evaluate(
 @app.command()
 def predict(
     model: Model,
-    inputs: Annotated[list[Path], Argument(help="Images, and folders of them.")],
+    inputs: Annotated[list[Path], Argument(help="Images, videos, and folders of them.")],
     out: Annotated[Path, Option(help="Where the pictures and predictions.json go.")],
-    threshold: Annotated[float, Option(min=0, max=1, help="The lowest score drawn.")] = 0.4,
+    threshold: Annotated[
+        float | None, Option(min=0, max=1, help="The lowest score drawn.  [default: the model's]")
+    ] = None,
+    show_map: Annotated[bool, Option("--show-map", help="Add SODet's map.")] = False,
+    by_object: Annotated[bool, Option("--by-object", help="Colour a video by object.")] = False,
     device: Device = None,
     precision: Precision = "auto",
 ) -> None:
     """Draw a model's detections, and write them as COCO results."""
     from priorseg.inference import load
     from priorseg.inference.folders import predict_files
+    from priorseg.inference.showing import Shower
 
-    predict_files(load(model, device, precision), inputs, out, threshold)
+    shower = Shower(load(model, device, precision), threshold, show_map, by_object)
+    predict_files(shower, inputs, out)
+
+
+@app.command()
+def export(
+    model: Model,
+    kind: Annotated[str, Option("--format", help="onnx, torchscript or openvino.")],
+    out: Annotated[Path, Option(help="The file to write, or its folder.")],
+    precision: Annotated[str, Option(help="float32; for OpenVINO also bfloat16.")] = "float32",
+    int8: Annotated[bool, Option("--int8", help="For OpenVINO, calibrated on --data.")] = False,
+    data: Annotated[
+        str | None, Option(help="Your data, or images, to check the export on.")
+    ] = None,
+    images: Images = None,
+    threshold: Annotated[float, Option(min=0, max=1, help="Leave out lower scores.")] = 0.0,
+    device: Annotated[str, Option(help="Where it is traced, and TorchScript will run.")] = "cpu",
+) -> None:
+    """Write a model as one graph for another runtime, and check it there."""
+    from priorseg.inference import load
+    from priorseg.workflows.export import export, images_of
+
+    precision = "int8" if int8 else precision.replace("auto", "float32")
+    files = images_of(data, images) if data else []
+    export(load(model, device, "float32"), kind, out, precision, files, threshold)
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from typing import Any
 
 from detectron2.utils import comm
 from omegaconf import DictConfig, OmegaConf
@@ -141,13 +142,17 @@ def _fit_schedule(cfg: DictConfig, images: int) -> None:
         train.checkpointer.period = min(period, train.unfitted.period)
 
 
+def preprocessing_of(cfg: DictConfig) -> dict[str, Any]:
+    mapper = to_plain(cfg.dataloader.test.mapper)
+    return {key: mapper[key] for key in ("image_format", "augmentations")}
+
+
 def model_card(cfg: DictConfig) -> ModelCard:
     """What a model file records of a fitted config. SODet's step 1 is described in full."""
     architecture, classes = to_plain(cfg.model), to_plain(cfg.dataloader.classes)
     if path := architecture.get("first", {}).get("path"):
         architecture["first"] = ModelCard.of_checkpoint(read_checkpoint(path), path).architecture
-    mapper = to_plain(cfg.dataloader.test.mapper)
-    preprocessing = {key: mapper[key] for key in ("image_format", "augmentations")}
+    preprocessing = preprocessing_of(cfg)
     source, held_out = cfg.dataloader.train.dataset, None
     if source.get("hold_out"):
         images = holdout.fingerprint(read_split(source.names, source.split, source.images))

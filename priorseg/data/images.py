@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from priorseg.errors import UserError
+from priorseg.errors import UnreadableFile
 from priorseg.files import StrPath
 from priorseg.limits import MAX_PIXELS
 
@@ -55,7 +55,7 @@ def read_ids(path: StrPath) -> np.ndarray:
     """A picture whose values or colours are numbers of objects: (H, W) integers. Black is 0."""
     with _opened(path) as image:
         if image.format == "JPEG" or image.mode == "F":
-            raise UserError(f"{path} does not hold exact ids. Save the labels as PNG.")
+            raise UnreadableFile(f"{path} does not hold exact ids. Save the labels as PNG.")
         ImageOps.exif_transpose(image, in_place=True)
         if len(image.getbands()) == 1:
             return np.asarray(image).astype(np.int32)
@@ -91,7 +91,9 @@ def _upright_size(image: Image.Image) -> tuple[int, int]:
 def _upright_rgb(image: Image.Image, path: StrPath) -> np.ndarray:
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode == "F" or (image.mode == "I" and image.format != "PPM"):
-        raise UserError(f"{path} has 32-bit pixels of unknown range. Save it with 8 or 16 bits.")
+        raise UnreadableFile(
+            f"{path} has 32-bit pixels of unknown range. Save it with 8 or 16 bits."
+        )
     if image.mode.startswith("I"):
         # Pillow's own conversion clips at 255, which turns the picture white.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -105,11 +107,11 @@ def _opened(path: StrPath) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
             if image.width * image.height > MAX_PIXELS:
-                raise UserError(too_large)
+                raise UnreadableFile(too_large)
             yield image
-    except (UserError, MemoryError):
+    except (UnreadableFile, MemoryError):
         raise
     except Image.DecompressionBombError as error:
-        raise UserError(too_large) from error
+        raise UnreadableFile(too_large) from error
     except Exception as error:  # Pillow's decoders raise all kinds on a damaged file.
-        raise UserError(f"Cannot read the image {path}: {error}") from error
+        raise UnreadableFile(f"Cannot read the image {path}: {error}") from error

@@ -21,7 +21,7 @@ def write_scenes(folder: Path, *, train: int, val: int, size: int = 96, seed: in
         images = []
         annotations: list[dict[str, object]] = []
         for image_id in range(1, count + 1):
-            picture, objects = _scene(random, size)
+            picture, objects = draw_scene(random, size)
             name = f"{image_id:04}.png"
             picture.save(folder / split / name)
             images.append({"id": image_id, "file_name": name, "height": size, "width": size})
@@ -37,7 +37,7 @@ def write_scenes(folder: Path, *, train: int, val: int, size: int = 96, seed: in
         write_json(folder / f"{split}.json", content)
 
 
-def _scene(
+def draw_scene(
     random: np.random.Generator, size: int
 ) -> tuple[Image.Image, list[tuple[int, np.ndarray]]]:
     clouds = Image.fromarray(random.integers(20, 110, (4, 4, 3), dtype=np.uint8))

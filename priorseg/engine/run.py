@@ -15,14 +15,12 @@ from detectron2.utils.env import seed_all_rng
 from omegaconf import DictConfig
 from torch import nn
 
+from priorseg.bridge.yacs import write_yacs_file
 from priorseg.checkpoint import ModelCard
-from priorseg.checkpoint.model_file import CARD_KEY
-from priorseg.checkpoint.starts import Start, read_start
 from priorseg.checkpoint.storage import local_file, read_checkpoint
-from priorseg.checkpoint.trusted import build
-from priorseg.checkpoint.weights import initialize, load_exactly
-from priorseg.config.editing import get_conventions, set_classes, set_conventions
+from priorseg.checkpoint.weights import initialize
 from priorseg.config.fitting import fit_detection_cap, fit_to_data, is_unfitted, model_card
+from priorseg.config.trained import adopt_start, trained_model
 from priorseg.console import logging_to
 from priorseg.data.sources import forget_read_data, reading_once
 from priorseg.engine.averaging import MovingAverage
@@ -66,32 +64,15 @@ def train(cfg: DictConfig, resume: bool = False) -> Scores:
 
 def evaluate(cfg: DictConfig) -> Scores:
     """Score the weights of `cfg.train.init_checkpoint`, which must be the whole model's."""
+    cfg = deepcopy(cfg)
+    if cfg.dataloader.test.dataset.names is None:
+        raise UserError("Set dataloader.test.dataset.names to evaluate.")
     with process_group(cfg.train.device), reading_once():
-        return _evaluate(deepcopy(cfg))
-
-
-def _evaluate(cfg: DictConfig) -> Scores:
-    source = cfg.train.init_checkpoint
-    if not source or cfg.dataloader.test.dataset.names is None:
-        raise UserError("Set train.init_checkpoint and dataloader.test.dataset.names to evaluate.")
-    content = read_checkpoint(source)
-    start, state = _read_start(cfg), content["model"]
-    if start is not None and CARD_KEY not in content:
-        state = start.state
-        if start.classes and cfg.dataloader.classes.names is None:
-            set_classes(cfg, start.classes)
-    else:
-        card = ModelCard.of_checkpoint(content, source)
-        set_classes(cfg, card.classes, card.category_ids)
-        if "second" in cfg.model and "first" in card.architecture:
-            cfg.model.first = build(card.architecture["first"])
-            cfg.model.swap_channels = bool(card.architecture.get("swap_channels"))
-    fit_detection_cap(cfg, validation_data(cfg).most_objects())
-    model = instantiate(cfg.model)
-    load_exactly(model, state, source)
-    runtime = Runtime(cfg.train.device, cfg.train.precision.replace("auto", "float32"))
-    with runtime.autocast():
-        return Scorer(cfg)(model.to(runtime.device))
+        fit_detection_cap(cfg, validation_data(cfg).most_objects())
+        runtime = Runtime(cfg.train.device, cfg.train.precision.replace("auto", "float32"))
+        model = trained_model(cfg)[0].to(runtime.device)
+        with runtime.autocast():
+            return Scorer(cfg)(model)
 
 
 def _runtime(cfg: DictConfig) -> Runtime:
@@ -146,19 +127,8 @@ def _connect_step_one(cfg: DictConfig) -> None:
     logger.info("The maps come from %s.", file)
 
 
-def _read_start(cfg: DictConfig) -> Start | None:
-    """Also gives `cfg` the preprocessing that the weights were trained with, if it is known."""
-    if not cfg.train.init_checkpoint:
-        return None
-    start = read_start(cfg.train.init_checkpoint, "second" if "second" in cfg.model else "first")
-    if start.conventions is not None and start.conventions != get_conventions(cfg):
-        logger.info("Taking the weights' preprocessing: %s.", start.conventions)
-        set_conventions(cfg, start.conventions)
-    return start
-
-
 def _train_fitted(cfg: DictConfig, folder: Path, runtime: Runtime) -> Scores:
-    began, start, earlier = time.monotonic(), _read_start(cfg), Checkpoint.last_in(folder)
+    began, start, earlier = time.monotonic(), adopt_start(cfg), Checkpoint.last_in(folder)
     if "second" in cfg.model:
         _connect_step_one(cfg)
     with logging_to(folder):
@@ -196,6 +166,7 @@ def _optimize(
     if comm.is_main_process():
         with replaced_atomically(folder / "config.yaml") as scratch:
             LazyConfig.save(cfg, str(scratch))
+        write_yacs_file(folder, card, cfg.train.device)
     with interrupts.listening(), suppress(NoLongerImproving):
         trainer.train(first_iter, cfg.train.max_iter)
     return validation.latest

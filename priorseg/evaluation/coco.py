@@ -150,7 +150,9 @@ class COCOMetric(DatasetEvaluator):
         precision, at_score = (evaluation.eval[key][..., 0] for key in ("precision", "scores"))
         classes = [x["category_id"] for x in truth if not x["iscrowd"]]
         objects = np.bincount(classes, minlength=len(self.dataset.classes))
-        self.threshold = _best_threshold(precision[0, ..., 0], at_score[0, ..., 0], objects)
+        self.threshold = _best_threshold(
+            at_score[0, ..., 0], objects, [x["score"] for x in results]
+        )
         tables = {name: precision[ious, ..., area] for name, (ious, area) in _MEASURES.items()}
         return {
             name: 100 * float(x[x >= 0].mean()) if (x >= 0).any() else math.nan
@@ -172,16 +174,18 @@ class COCOMetric(DatasetEvaluator):
         )
 
 
-def _best_threshold(precision: np.ndarray, scores: np.ndarray, objects: np.ndarray) -> float | None:
-    """By F1 at IoU 0.5, in which a class counts as often as it has objects.
+def _best_threshold(at_score: np.ndarray, objects: np.ndarray, scores: list[float]) -> float | None:
+    """By F1 at IoU 0.5, over all classes together.
 
     Args:
-        precision, scores: (recalls, classes); the score is the one at which the recall is reached.
+        at_score: (recalls, classes): the score at which a class reaches each recall.
+        objects: (classes,) counts.
+        scores: of all detections.
     """
     thresholds = np.arange(5, 96) / 100
-    steps = ((scores >= thresholds[:, None, None]).sum(1) - 1).clip(0)  # (thresholds, classes)
-    recall, precision = steps / (len(scores) - 1), np.take_along_axis(precision, steps, 0).clip(0)
-    f1 = (2 * precision * recall / (precision + recall).clip(1e-9)) @ objects
+    steps = ((at_score >= thresholds[:, None, None]).sum(1) - 1).clip(0)  # (thresholds, classes)
+    shown = len(scores) - np.sort(scores).searchsorted(thresholds)
+    f1 = 2 * (steps / (len(at_score) - 1)) @ objects / (shown + objects.sum()).clip(1)
     best = thresholds[f1 == f1.max()]
     return float(best[len(best) // 2]) if f1.max() > 0 else None
 

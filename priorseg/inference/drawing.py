@@ -51,9 +51,9 @@ def draw(
     return painter.img
 
 
-def draw_map(rgb: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """SODet's (h, w) map from 0 to 1, as a heat map over the picture: (H, W, 3)."""
-    levels = cv2.resize((255 * prior).astype(np.uint8), rgb.shape[1::-1])
+def draw_map(rgb: np.ndarray, prior: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """SODet's (h, w) map from 0 to 1, as a heat map over the picture: (*size, 3)."""
+    levels, rgb = (cv2.resize(x, size[::-1]) for x in ((255 * prior).astype(np.uint8), rgb))
     heat = cv2.cvtColor(cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO), cv2.COLOR_BGR2RGB)
     return cv2.addWeighted(heat, 0.7, rgb, 0.3, 0)
 

@@ -1,88 +1,119 @@
-"""Predicting on files and folders."""
+"""Predicting on images, videos and folders of them."""
 
+import json
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, count, repeat
 from pathlib import Path
 
-from PIL import Image
+from detectron2.structures import Instances
 
 from priorseg.console import progress
 from priorseg.data import read_rgb
-from priorseg.data.images import IMAGE_SUFFIXES
-from priorseg.errors import UserError
+from priorseg.data.images import IMAGE_SUFFIXES, files_below
+from priorseg.errors import UnreadableFile, UserError
 from priorseg.evaluation import coco_results
-from priorseg.files import write_json
-from priorseg.inference.drawing import draw
+from priorseg.files import replaced_atomically
 from priorseg.inference.predictor import Predictor
+from priorseg.inference.showing import Shower, write_picture
+from priorseg.inference.video import VIDEO_SUFFIXES, opened_video, video_writer
 
 logger = logging.getLogger(__name__)
+Log = Callable[..., None]
+_RESULTS = "predictions.json"
 
 
-def predict_files(
-    predictor: Predictor, inputs: Sequence[Path], out: Path, threshold: float
-) -> None:
-    """Writes a picture of the detections that reach `threshold`, and all to predictions.json."""
+def predict_files(shower: Shower, inputs: Sequence[Path], out: Path) -> None:
+    """Writes a picture or a video of each input, and all detections to predictions.json."""
     out = out.resolve()
-    pictures = _picture_paths(_images(inputs, out), out)
-    results, unreadable = [], []
-    for number, (image, picture) in enumerate(
-        progress(pictures.items(), description="Predicting"), start=1
-    ):
-        try:
-            rgb = read_rgb(image)
-        except UserError as error:
-            unreadable.append(str(error))
-            continue
-        instances = predictor(rgb)
+    outputs, faults = _output_paths(find_inputs(inputs, out), out), []
+    with _results_file(out / _RESULTS, shower.predictor) as log:
+        for source, output in progress(outputs.items(), description="Predicting", unit="file"):
+            try:
+                predict_file(shower, source, output, log)
+            except UnreadableFile as error:
+                faults.append(str(error))
+    logger.info(
+        "Wrote %s and %d of %d files to %s.",
+        _RESULTS,
+        len(outputs) - len(faults),
+        len(outputs),
+        out,
+    )
+    if faults:
+        raise UserError("\n".join(faults))
+
+
+def predict_file(
+    shower: Shower, source: Path, output: Path, log: Log = lambda *_, **__: None
+) -> None:
+    if source.suffix.lower() not in VIDEO_SUFFIXES:
+        instances, drawn = shower.picture(read_rgb(source))
+        log(instances, file_name=str(source))
+        write_picture(output, drawn)
+        return
+    with opened_video(source) as video, video_writer(output, video.rate) as write:
+        for number, (instances, frame) in enumerate(shower.frames(video, source.name)):
+            log(instances, file_name=str(source), frame=number)
+            write(frame)
+
+
+def find_inputs(inputs: Sequence[Path], out: Path | None = None) -> list[Path]:
+    def below(folder: Path) -> list[Path]:
+        files = files_below(folder, IMAGE_SUFFIXES | VIDEO_SUFFIXES)
+        if out is None or folder.resolve().is_relative_to(out):
+            return files
+        # An earlier run's pictures are not inputs.
+        return [x for x in files if not x.resolve().is_relative_to(out)]
+
+    files = []
+    for path in inputs:
+        if not (found := [path] if path.is_file() else below(path)):
+            raise UserError(f"{path} is not an image, a video or a folder with any in it.")
+        files += found
+    return list(dict.fromkeys(Path(os.path.abspath(x)) for x in files))
+
+
+@contextmanager
+def _results_file(file: Path, predictor: Predictor) -> Iterator[Log]:
+    """Written as it goes. After Ctrl-C it holds what was done."""
+    images, separators, interrupt = count(1), chain(["\n"], repeat(",\n")), None
+
+    def log(instances: Instances, **source: object) -> None:
+        image = {"image_id": next(images), **source}
         for result in coco_results(instances):
             index = result["category_id"]
             names = {
                 "category_id": predictor.category_ids[index],
                 "category": predictor.classes[index],
             }
-            results.append({"image_id": number, "file_name": str(image), **result, **names})
-        picture.parent.mkdir(parents=True, exist_ok=True)
-        drawn = draw(rgb, instances[instances.scores >= threshold], predictor.classes)
-        Image.fromarray(drawn).save(picture, quality=90)
-    write_json(out / "predictions.json", results)
-    logger.info(
-        "Wrote %d pictures and predictions.json to %s.", len(pictures) - len(unreadable), out
-    )
-    if unreadable:
-        raise UserError("\n".join(unreadable))
+            stream.write(next(separators) + json.dumps(image | result | names))
+
+    with replaced_atomically(file) as scratch, scratch.open("w") as stream:
+        stream.write("[")
+        try:
+            yield log
+        except KeyboardInterrupt as error:
+            interrupt = error
+        stream.write("\n]\n")
+    if interrupt is not None:
+        raise interrupt
 
 
-def _images(inputs: Sequence[Path], out: Path) -> list[Path]:
-    def below(folder: Path) -> list[Path]:
-        files = [x for x in sorted(folder.rglob("[!.]*")) if x.suffix.lower() in IMAGE_SUFFIXES]
-        if folder.resolve().is_relative_to(out):
-            return files
-        # An earlier run's pictures are not inputs.
-        return [x for x in files if not x.resolve().is_relative_to(out)]
-
-    images = []
-    for path in inputs:
-        found = [path] if path.is_file() else below(path)
-        if not found:
-            raise UserError(f"{path} is not an image or a folder with images in it.")
-        images += found
-    return list(dict.fromkeys(Path(os.path.abspath(x)) for x in images))
-
-
-def _picture_paths(images: list[Path], out: Path) -> dict[Path, Path]:
-    """Each picture keeps its image's name and place among the others, so no two collide."""
-    root = os.path.commonpath([x.parent for x in images])
-    pictures = {x: out / x.relative_to(root) for x in images}
-    pictures = {
-        x: y if y.suffix.lower() in IMAGE_SUFFIXES else Path(f"{y}.jpg")
-        for x, y in pictures.items()
-    }
-    ours = (out / "predictions.json").exists()
-    originals = {x.resolve() for x in images}
-    for picture in pictures.values():
-        if picture.resolve() in originals or (picture.exists() and not ours):
-            raise UserError(
-                f"A picture would overwrite {picture}. Choose another folder for --out."
-            )
-    return pictures
+def _output_paths(sources: list[Path], out: Path) -> dict[Path, Path]:
+    """Each output keeps its input's name and place among the others."""
+    root, outputs = os.path.commonpath([x.parent for x in sources]), {}
+    for source in sources:
+        suffix, output = source.suffix.lower(), out / source.relative_to(root)
+        added = ".mp4" if suffix in VIDEO_SUFFIXES else ".jpg"
+        outputs[source] = (
+            output if suffix in (*IMAGE_SUFFIXES, ".mp4") else Path(f"{output}{added}")
+        )
+    ours, taken = (out / _RESULTS).exists(), {x.resolve() for x in sources}
+    for output in outputs.values():
+        if output.resolve() in taken or (output.exists() and not ours):
+            raise UserError(f"A picture would overwrite {output}. Choose another folder for --out.")
+        taken.add(output.resolve())
+    return outputs

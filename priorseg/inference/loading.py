@@ -1,11 +1,14 @@
 """Opening whatever a MODEL may be."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 
 from priorseg.checkpoint import read_model
+from priorseg.export.formats import exported_file
 from priorseg.files import StrPath
+from priorseg.inference.exported import ExportedPredictor
 from priorseg.inference.predictor import Predictor, TorchPredictor
 from priorseg.runtime import Runtime
 
@@ -16,12 +19,15 @@ def load(
     precision: str = "auto",
     trust: Sequence[type] = (),
 ) -> Predictor:
-    """Open a run folder or a model file.
+    """Open a run folder, a model file or an exported file.
 
     Args:
         device: by default a GPU if there is one.
-        precision: "float32", "bfloat16", "float16", or "auto" for the device's fastest.
+        precision: "float32", "bfloat16", "float16", or "auto" for the device's fastest. An
+            exported file keeps its own.
         trust: classes of your own that the file may name.
     """
     runtime = Runtime(device, precision)
+    if exported := exported_file(Path(path)):
+        return ExportedPredictor(*exported, runtime.device)
     return TorchPredictor(*read_model(path, trust), runtime, trust)

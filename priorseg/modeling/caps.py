@@ -1,7 +1,7 @@
 """How many detections a model may give for an image."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from detectron2.modeling.proposal_generator import RPN
@@ -23,8 +23,7 @@ def detection_cap(model: nn.Module) -> int:
     return max(caps, default=USUAL_CAP)
 
 
-@contextmanager
-def raised_cap(model: nn.Module, cap: int) -> Iterator[None]:
+def raised_cap(model: nn.Module, cap: int) -> AbstractContextManager[None]:
     """Within the block, a model whose cap is lower has this one."""
     changes: list[tuple[nn.Module, str, Any]] = []
     least = candidates_for(cap)
@@ -37,6 +36,19 @@ def raised_cap(model: nn.Module, cap: int) -> Iterator[None]:
             for name in ("pre_nms_topk", "post_nms_topk"):
                 counts = {mode: max(count, least) for mode, count in getattr(x, name).items()}
                 changes.append((x, name, counts))
+    return _changed(changes)
+
+
+def without_threshold(model: nn.Module) -> AbstractContextManager[None]:
+    """Within the block, the model gives its best detections, however low they score."""
+    names = {DetectionSelector: "threshold", FastRCNNOutputLayers: "test_score_thresh"}
+    return _changed(
+        [(x, names[y], 0.0) for x in model.modules() for y in names if isinstance(x, y)]
+    )
+
+
+@contextmanager
+def _changed(changes: list[tuple[nn.Module, str, Any]]) -> Iterator[None]:
     before = [(module, name, getattr(module, name)) for module, name, _ in changes]
     try:
         for change in changes:

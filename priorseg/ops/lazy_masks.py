@@ -55,7 +55,8 @@ class LazyMasks:
     def in_chunks(self) -> Iterator[Tensor]:
         """`probabilities`, a few at a time."""
         if torch.jit.is_tracing():  # A graph has no loop; and an empty mask makes it never empty.
-            yield F.pad(self.probabilities(), (0, 0, 0, 0, 0, 1))
+            blank = self.grids.new_zeros(1, self.rows.shape[-2], self.columns.shape[-2])
+            yield torch.cat([self.probabilities(), blank])
             return
         for first in range(0, len(self), _SOFT_AT_ONCE):
             yield self[first : first + _SOFT_AT_ONCE].probabilities()

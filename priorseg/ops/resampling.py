@@ -8,7 +8,9 @@ def aligned_upsample(x: Tensor, factor: int) -> Tensor:
     """Upsample the last two axes; output p reads input (p - factor // 2) / factor, clamped."""
     for axis in (x.dim() - 1, x.dim() - 2) if factor > 1 else ():
         phases = [_read_at_offset(x, axis, (p - factor // 2) / factor) for p in range(factor)]
-        x = torch.stack(phases, dim=axis + 1).flatten(axis, axis + 1)
+        # Spelt out, since ONNX cannot infer a side of an empty tensor.
+        shape = [side * factor if index == axis else side for index, side in enumerate(x.shape)]
+        x = torch.stack(phases, dim=axis + 1).reshape(shape)
     return x
 
 
@@ -26,7 +28,7 @@ def mask_resampler(cells: int, stride: int, image: int, output: int) -> Tensor:
     The upsampling is `aligned_upsample`'s and the resize is plain bilinear. Both are linear,
     so one matrix does them at once, and no mask is ever made at the size in between.
     """
-    pixel = _within((torch.arange(output) + 0.5) * (image / output) - 0.5, image)[:, None]
+    pixel = _within((torch.arange(output).float() + 0.5) * (image / output) - 0.5, image)[:, None]
 
     def upsampled(at: Tensor) -> Tensor:
         return _tent(_within((at - stride // 2) / stride, cells) - torch.arange(cells))
@@ -37,7 +39,7 @@ def mask_resampler(cells: int, stride: int, image: int, output: int) -> Tensor:
 
 def box_resampler(cells: int, starts: Tensor, ends: Tensor, output: int) -> Tensor:
     """One axis of Detectron2's pasting of masks into their (N,) boxes: (N, output, cells)."""
-    pixels = torch.arange(output, device=starts.device) + 0.5
+    pixels = torch.arange(output, device=starts.device).float() + 0.5
     position = (pixels - starts[:, None]) / (ends - starts)[:, None] * cells - 0.5
     return _tent(position[..., None] - torch.arange(cells, device=starts.device))
 

@@ -1,1 +1,1 @@
-"""The commands that span several layers: convert, info and quickstart."""
+"""The commands that span several layers."""

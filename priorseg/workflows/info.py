@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,7 +16,9 @@ from priorseg.checkpoint.model_file import CARD_KEY
 from priorseg.checkpoint.starts import Conventions
 from priorseg.checkpoint.storage import read_checkpoint
 from priorseg.config import host
+from priorseg.export.formats import exported_file
 from priorseg.files import StrPath
+from priorseg.inference.exported import ExportedPredictor
 from priorseg.modeling import YOLOX, CondInst, FasterRCNN
 from priorseg.priors import SODet
 
@@ -28,11 +31,17 @@ def describe_config(cfg: DictConfig) -> dict[str, Any]:
 
 
 def describe_model(path: StrPath) -> dict[str, Any]:
-    model, card = read_model(path)
+    if exported := exported_file(Path(path)):
+        predictor = ExportedPredictor(*exported, torch.device("cpu"))
+        card, facts = predictor.card, {"format": predictor.kind, "precision": predictor.precision}
+    else:
+        model, card = read_model(path)
+        facts = _costs(model) | {
+            "format_version": read_checkpoint(path)[CARD_KEY]["format_version"]
+        }
     network = card.architecture.get("second", card.architecture)
     conventions = Conventions.of(network, card.preprocessing["image_format"])
-    return _costs(model) | {
-        "format_version": read_checkpoint(path)[CARD_KEY]["format_version"],
+    return facts | {
         "classes": card.classes,
         "category_ids": card.category_ids,
         "preprocessing": asdict(conventions) | card.preprocessing,

@@ -1,6 +1,7 @@
-"""The whole product on generated scenes: train with all four priors, score, draw."""
+"""The whole product on generated scenes: train with all four priors, score, draw, export."""
 
 import logging
+from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from priorseg.evaluation import Scores, scores_for_json
 from priorseg.files import write_json
 from priorseg.inference import load
 from priorseg.inference.folders import predict_files
+from priorseg.inference.showing import Shower
 from priorseg.plain import literal
+from priorseg.workflows.export import export
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +38,10 @@ def quickstart(out: Path, device: str | None = None, precision: str = "auto") ->
     model = load(run, device, "float32")
     scores = model.evaluate(data)
     write_json(out / "scores.json", scores_for_json(scores))
-    predict_files(model, sorted((data / "val").iterdir())[:8], out / "pictures", threshold=0.4)
+    pictures = sorted((data / "val").iterdir())[:8]
+    predict_files(Shower(model), pictures, out / "pictures")
+    # TorchScript needs nothing beyond torch.
+    has_onnx = find_spec("onnx") and find_spec("onnxruntime")
+    export(load(run, "cpu", "float32"), "onnx" if has_onnx else "torchscript", out, images=pictures)
     logger.info("Next: priorseg train condinst_r18 --data YOUR_DATA --out runs/mine")
     return scores

@@ -3,7 +3,7 @@
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torchvision.ops import batched_nms
+from torchvision.ops import boxes as box_ops
 
 from priorseg.modeling.dense.structures import DenseOutputs, Detections
 
@@ -64,6 +64,6 @@ class DetectionSelector(nn.Module):
         boxes = dense.points.take(points).boxes(dense.distances[image, points])
         # torchvision parts the classes by offsets, which keeps them apart only above 0.
         lowest = F.pad(boxes.flatten(), (0, 1)).min()
-        kept = batched_nms(boxes - lowest, scores, classes, self.nms_threshold)
+        kept = box_ops.batched_nms(boxes - lowest, scores, classes, self.nms_threshold)
         kept = kept[: self.max_detections]
         return Detections(boxes[kept], scores[kept], classes[kept], points[kept])

@@ -66,7 +66,9 @@ class CondInst(FCOS):
 
     def _select(self, dense: DenseOutputs, min_scores: Sequence[float]) -> list[Detections]:
         detections = super()._select(dense, min_scores)
-        masks = self._masks(dense, [found.points for found in detections])
+        # One spare point, since OpenVINO's int8 matrix products fail on none.
+        points = [torch.cat([x.points, x.points.new_zeros(1)]) for x in detections]
+        masks = (x[:-1] for x in self._masks(dense, points))
         return [found._replace(masks=own) for found, own in zip(detections, masks, strict=True)]
 
     def _instances(self, found: Detections, inputs: dict[str, Any]) -> Instances:

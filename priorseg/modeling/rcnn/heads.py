@@ -77,6 +77,13 @@ class CascadeMaskHeads(MaskHeads, CascadeROIHeads):
         # Detectron2's cascade does not hand its later stages' proposals on to the masks.
         self._refined: dict[int, list[Instances]] = {}
 
+    def _run_stage(self, features: list[Tensor], proposals: list[Instances], stage: int) -> Any:
+        if self.training:
+            return super()._run_stage(features, proposals, stage)
+        # v0.6 scales the gradient even here, in a way that cannot be exported.
+        pooled = self.box_pooler(features, [x.proposal_boxes for x in proposals])
+        return self.box_predictor[stage](self.box_head[stage](pooled))
+
     def _match_and_label_boxes(
         self, proposals: list[Instances], stage: int, targets: list[Instances]
     ) -> list[Instances]:

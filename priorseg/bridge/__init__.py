@@ -1,0 +1,1 @@
+"""For code that knows only Detectron2's yacs configs."""
