@@ -3,13 +3,17 @@ FETCHED := .bootstrap/micromamba/bin/micromamba
 CONDA ?= $(firstword $(shell for client in micromamba mamba conda; do command -v $$client || true; done) $(FETCHED))
 ENVIRONMENT ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),environment-cuda.yml,environment.yml)
 
-.PHONY: quickstart test lint env
+.PHONY: quickstart test gpu lint env
 
 quickstart: env
 	$(BIN)/priorseg quickstart
 
 test: env
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+
+gpu: env
+	$(BIN)/python -m pytest -m gpu
+	$(BIN)/python benchmarks/speed.py --device cuda --seconds 1 --only condinst compiled rcnn detectors
 
 lint: env
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Time and peak memory, each in a process of its own; and models to measure."""
+"""Time and peak memory, each in a process of its own."""
 
 import multiprocessing
 import resource
@@ -37,29 +37,3 @@ def _run(words: list[str]) -> tuple[float, float]:
     seconds = time.perf_counter() - start
     assert done.returncode == 0, done.stderr[-2000:]
     return seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
-
-
-def random_model(name: str, folder: Path) -> Path:
-    return in_fresh_process(_write_random_model, name, folder)[0]
-
-
-def _write_random_model(name: str, folder: Path) -> Path:
-    import torch
-    from detectron2.config import instantiate
-    from speed import tamed
-
-    from priorseg.checkpoint import write_model
-    from priorseg.config import get_config
-    from priorseg.config.editing import set_classes
-    from priorseg.config.fitting import model_card
-
-    torch.manual_seed(0)
-    cfg = get_config(name)
-    set_classes(cfg, [f"class {number}" for number in range(1, 81)])
-    model = tamed(instantiate(cfg.model), cfg.model.pixel_std[0])
-    if "rcnn" in name:
-        model.roi_heads.box_predictor.cls_score.bias.data[0] = 3.0
-    else:
-        model.head.classifier.bias.data.fill_(-2.0)
-    write_model(folder / f"{name}.pth", model.state_dict(), model_card(cfg))
-    return folder / f"{name}.pth"

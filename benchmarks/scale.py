@@ -7,9 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 from coco_like import write_coco_like
-from measuring import command, in_fresh_process, random_model
+from measuring import command, in_fresh_process
 from PIL import Image
 from tabulate import tabulate
 
@@ -63,13 +62,12 @@ def growth(folder: Path) -> list[list[object]]:
 
 
 def large_photo(folder: Path) -> list[list[object]]:
-    clouds = np.random.default_rng(0).integers(256, size=(40, 60, 3), dtype=np.uint8)
-    Image.fromarray(clouds).resize((6000, 4000), Image.Resampling.BICUBIC).save(
-        folder / "photo.jpg"
-    )
+    from ours import picture, write_random_model
+
+    Image.fromarray(picture(4000, 6000)).save(folder / "photo.jpg")
     rows = []
     for name in ("condinst_r50", "mask_rcnn_r50"):
-        model, out = random_model(name, folder), folder / name
+        model, out = write_random_model(name, folder / f"{name}.pth"), folder / name
         costs = command("predict", model, folder / "photo.jpg", "--threshold", 0, "--out", out)
         count = len(json.loads((out / "predictions.json").read_text()))
         rows.append([f"predict and draw 6000x4000, {count} detections, {name}", *costs])

@@ -179,8 +179,21 @@ def test_training_holds_out_and_eval_scores_the_same_images(unsplit, tmp_path, c
     run_cli(command, unsplit, "--resume --seed 4 --out", run)
     assert seen == (run / "held_out.txt").read_text().splitlines() * 3
 
-    run_cli(command, unsplit, "train.hold_out=0 --out", tmp_path / "all")
+    run_cli("train", run / "config.yaml", "train.hold_out=0 --out", tmp_path / "all")
     assert "Training on 32 images" in capsys.readouterr().err
+    assert not (tmp_path / "all/held_out.txt").exists()
+    for change in ("train.hold_out=0", "--with gada", "--size 128"):
+        run_cli(command, unsplit, change, "--resume --out", run, status=2)
+
+    content = json.loads((unsplit / "annotations.json").read_text())
+    content["images"].insert(0, content["images"][0] | {"id": 99, "file_name": "new.png"})
+    write_image(unsplit / "new.png", (96, 96))
+    (unsplit / "annotations.json").write_text(json.dumps(content))
+    seen.clear()
+    run_cli("eval", run, "--data", unsplit)
+    assert seen == (run / "held_out.txt").read_text().splitlines()
+    again = open_dataset(str(unsplit), "val", hold_out={"share": 0.2, "seed": 3})
+    assert set(seen) <= {x["file_name"] for x in again.records}
 
 
 def test_one_cap_for_model_and_metric_fits_the_data(run, tmp_path):

@@ -213,3 +213,19 @@ def test_the_limits(tmp_path):
         stream.truncate(4 * 2**30 + 1)
     with pytest.raises(UserError, match="limit of 4 GB"):
         open_dataset(str(tmp_path / "a.json"), "train")
+
+
+@pytest.mark.parametrize(("more", "objects"), [({"attributes": {"occluded": False}}, 2), ({}, 1)])
+def test_cvats_painted_masks_beside_polygons_are_objects(tmp_path, more, objects):
+    painted = {"segmentation": {"size": [20, 30], "counts": [100, 40, 460]}, "iscrowd": 1}
+    annotations = [SQUARE | more, SQUARE | painted | more]
+    dataset = open_dataset(write_data(tmp_path, annotations=annotations), "train")
+    assert len(list(dataset.objects())) == objects
+    assert "crowd" in "".join(dataset.findings.notes())
+
+
+def test_two_files_of_annotations_are_not_chosen_between(tmp_path):
+    for name in ("batch1.json", "batch2_annotations.json"):
+        write_data(tmp_path, name)
+    with pytest.raises(UserError, match="several files"):
+        open_dataset(str(tmp_path), "train")

@@ -50,13 +50,19 @@ def test_switches_on_by_the_trainers_iteration(iteration, on):
         assert (model([example()])["loss_glrdn"] > 0) == on
 
 
-def test_padding_takes_no_part():
-    model = tiny_model(["glrdn"], ["model.glrdn.start_fraction=0"])
-    seen = []
-    model.glrdn.register_forward_hook(
-        lambda _, inputs, loss: seen.append((inputs[0].shape[1:], loss))
-    )
-    loss = model([example(size=(75, 100)), example(size=(130, 96))])["loss_glrdn"]
-    # The pixels 2, 6, 10, ... of each image itself.
-    assert [size for size, _ in seen] == [(19, 25), (32, 24)]
-    assert_close(loss, torch.cat([x for _, x in seen]).mean())
+@pytest.mark.parametrize("kind", ["l2", "l1", "glr"])
+def test_padding_takes_no_part(kind):
+    glrdn, (probabilities, targets) = GLRDN(kind), torch.rand(2, 2, 9, 11)
+    sizes = torch.tensor([[4, 11], [9, 6]])
+    alone = [
+        glrdn(probabilities[None, n, :h, :w], targets[None, n, :h, :w])
+        for n, (h, w) in enumerate(sizes)
+    ]
+    torch.testing.assert_close(glrdn(probabilities, targets, sizes), torch.cat(alone))
+
+
+def test_condinst_gives_each_masks_own_size():
+    model, seen = tiny_model(["glrdn"], ["model.glrdn.start_fraction=0"]).train(), []
+    model.glrdn.register_forward_pre_hook(lambda _, given: seen.extend(given[2].tolist()))
+    model([example(), example(size=(130, 96))])
+    assert set(map(tuple, seen)) == {(19, 25), (32, 24)}

@@ -27,7 +27,10 @@ COMBINATIONS = [
 COMBINATIONS += [((), False), (("sgfem",), False)]
 DEVICES = [
     "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+    pytest.param(
+        "cuda",
+        marks=[pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")],
+    ),
 ]
 
 
@@ -199,3 +202,12 @@ def test_the_inference_path_traces_for_any_size(run, scenes):
         assert_close(traced(images), path(images), rtol=1e-4, atol=1e-4)
         counts.append(len(path(images)[0]))
     assert counts[0] > counts[1]
+
+
+def test_a_level_one_cell_wide_has_the_same_gradient_in_bfloat16():
+    layer, cells = tiny_model().train().backbone.top_block.p7, torch.randn(2, 32, 4, 1)
+    expected = torch.nn.functional.conv2d(cells, layer.weight, layer.bias, 2, 1)
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = layer(cells)
+    ours, exact = (torch.autograd.grad(x.sum(), layer.weight)[0] for x in (mixed, expected))
+    assert_close(ours, exact, rtol=0.05, atol=0.05)

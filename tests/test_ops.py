@@ -124,7 +124,8 @@ def test_the_controller_at_points_is_the_dense_convolution():
 def test_dynamic_masks_are_three_1x1_convolutions():
     features, kernels = torch.randn(8, 5, 6), torch.randn(3, 169)
     origins, reaches = torch.rand(3, 2) * 40, torch.tensor([64.0, 128.0, 1024.0])
-    ours = dynamic_mask_logits(features, 8, kernels, origins, reaches)
+    batch, images = torch.stack([torch.randn_like(features), features]), torch.ones(len(kernels))
+    ours = dynamic_mask_logits(batch, 8, images, kernels, origins, reaches)
     y, x = torch.meshgrid(torch.arange(5) * 8 + 4, torch.arange(6) * 8 + 4, indexing="ij")
     for logits, kernel, origin, reach in zip(ours, kernels, origins, reaches, strict=True):
         w1, w2, w3, b1, b2, b3 = kernel.split([80, 64, 8, 8, 8, 1])

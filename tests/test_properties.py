@@ -27,6 +27,7 @@ from priorseg.data.sources import splits
 from priorseg.errors import UserError
 from priorseg.evaluation import COCOMetric
 from priorseg.ops.lazy_masks import LazyMasks, crops_of
+from priorseg.ops.masks import mask_targets
 from priorseg.ops.resampling import box_resampler
 from priorseg.priors import RandomShift
 
@@ -109,7 +110,24 @@ def test_pixels_mask_and_box_move_together(rectangle, as_rle, seed):
     inputs = mapper.map_image(np.dstack([mask.astype(np.uint8) * 255] * 3), record)
     truth, shown = inputs["instances"], inputs["image"][0] == 255
     assert torch.equal(truth.gt_masks.tensor.any(0), shown)
+    np.random.seed(seed)
+    mapper.masks = "targets"
+    coarse = mapper.map_image(np.zeros((20, 30, 3), np.uint8), record)["instances"]
+    torch.testing.assert_close(
+        (coarse.gt_mask_targets, coarse.gt_centers), mask_targets(truth.gt_masks.tensor)
+    )
     assert torch.equal(truth.gt_masks.get_bounding_boxes().tensor, truth.gt_boxes.tensor)
+
+
+@examples
+@given(st.lists(st.tuples(st.floats(-20, 70), st.floats(-20, 70)), min_size=3, max_size=7))
+def test_a_polygon_in_its_window_is_pycocotools_mask(points):
+    polygon = np.round(points, 2).ravel() + 0.003  # off the ties of its rounding
+    annotation = {"bbox": [1, 1, 2, 2], "category_id": 0, "segmentation": [polygon.tolist()]}
+    mapper = Mapper(is_train=True, augmentations=[], masks="full")
+    ours = mapper.map_image(np.zeros((40, 50, 3), np.uint8), {"annotations": [annotation]})
+    theirs = coco_mask.decode(coco_mask.frPyObjects([polygon.tolist()], 40, 50))[..., 0]
+    assert (ours["instances"].gt_masks.tensor[0].numpy() != theirs).sum() <= 2
 
 
 VALUES = st.recursive(

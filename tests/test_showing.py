@@ -103,8 +103,11 @@ def test_videos_keep_their_frames_and_times_and_a_bad_file_stops_nothing(
     write_video(clips / "uneven.mp4", scenes, [0, 1, 5, 6])
     write_video(clips / "turned.mp4", scenes, range(2), (96, 48), rotation=90)
     (clips / "bad.mp4").write_text("not a video")
+    (clips / "codec.mp4").write_bytes((clips / "uneven.mp4").read_bytes().replace(b"avc1", b"zzzz"))
+    (clips / "phone.heic").write_text("unreadable")
     run_cli("predict", run, clips, "--by-object --out", tmp_path / "out", status=2)
-    assert "bad.mp4" in capsys.readouterr().err
+    printed = capsys.readouterr().err
+    assert all(x in printed for x in ("bad.mp4", "codec.mp4", "phone.heic"))
     even, rate = frames_of(tmp_path / "out/even.avi.mp4")
     assert (len(even), rate) == (9, 12.5)
     assert [x for x, _ in frames_of(tmp_path / "out/uneven.mp4")[0]] == pytest.approx(

@@ -144,3 +144,16 @@ def test_masks_that_cannot_be_trusted(tmp_path):
     write_image(tmp_path / "images/c.jpg")
     with pytest.raises(UserError, match=r"(?s)c\.jpg has no mask.*b\.jpg does not hold exact"):
         open_dataset(str(tmp_path), "train")
+
+
+def test_yolo_follows_its_path_and_links_and_minds_no_stray_json(tmp_path):
+    write_yolo(tmp_path / "far", "")
+    (tmp_path / "far/images/train/linked").symlink_to(tmp_path / "far/images/val")
+    near = write_yolo(
+        tmp_path / "near", f"path: {tmp_path / 'far'}\ntrain: images/train\nval: vall"
+    )
+    write_file(tmp_path / "near/train_stats.json", '{"images": 3}')
+    dataset = open_dataset(near, "train")
+    found = [x["file_name"].removeprefix(str(tmp_path)) for x in dataset.records]
+    assert found == ["/far/images/train/a.png", "/far/images/train/linked/a.png"]
+    assert "vall" in "".join(dataset.findings.notes())

@@ -12,6 +12,7 @@ train = dict(
     validation_loss=False,
     patience=None,  # stop after this many validations without a better score
     precision="auto",
+    compile=False,  # torch.compile: one graph for each of a few padded sizes
     accumulation=1,
     clip_norm=35.0,
     ema_decay=None,  # if set, a moving average of the weights is what is scored and saved

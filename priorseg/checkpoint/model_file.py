@@ -29,7 +29,7 @@ class ModelCard:
     scores: dict[str, Any] = field(default_factory=dict)  # on validation data, where known
     # These two came with version 2.
     threshold: float | None = None  # the score from which detections were best on validation data
-    held_out: dict[str, Any] | None = None  # the "share" and "seed", and the data's "images"
+    held_out: dict[str, Any] | None = None  # the "share" and "seed", and digests of its "images"
 
     @classmethod
     def of_checkpoint(cls, content: dict[str, Any], path: StrPath) -> "ModelCard":
@@ -52,7 +52,7 @@ class ModelCard:
             pairs = list(zip(card.classes, card.category_ids, strict=True))
             held_out = card.held_out and {
                 key: kind(card.held_out[key])
-                for key, kind in (("share", float), ("seed", int), ("images", str))
+                for key, kind in (("share", float), ("seed", int), ("images", _texts))
             }
             return replace(
                 card,
@@ -76,6 +76,10 @@ class ModelCard:
     def described(self) -> dict[str, Any]:
         """What a file keeps under `CARD_KEY`."""
         return to_plain({"format_version": FORMAT_VERSION, **asdict(self)})
+
+
+def _texts(values: list[object]) -> list[str]:
+    return [str(x) for x in values]
 
 
 def write_model(path: StrPath, state: State, card: ModelCard, **extras: Any) -> None:

@@ -1,5 +1,7 @@
 """Each command imports what it needs when it runs, so that --help is instant."""
 
+import atexit
+import gc
 import json
 import tempfile
 from collections.abc import Sequence
@@ -48,6 +50,10 @@ JsonFile = Annotated[Path | None, Option("--json", help="Also write the result t
 
 
 def main(args: Sequence[str] | None = None) -> None:
+    if args is None:  # The process is ours.
+        # Importing torch makes a million objects, which the collector would walk again and again.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     with reporting_mistakes():
         app(args, prog_name="priorseg")
 

@@ -10,7 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 from priorseg.checkpoint import ModelCard
 from priorseg.checkpoint.storage import read_checkpoint
 from priorseg.config.editing import get_detection_cap, set_classes, set_detection_cap, set_hold_out
-from priorseg.data import Dataset, has_split, holdout
+from priorseg.data import Dataset, has_split, holdout, open_dataset
 from priorseg.data.checks import check_splits
 from priorseg.data.sources import HoldOut, read_split
 from priorseg.errors import UserError
@@ -36,7 +36,14 @@ def fit_to_data(cfg: DictConfig, earlier: ModelCard | None = None) -> Dataset:
     """
     _check_options(cfg.train)
     train, test = cfg.dataloader.train.dataset, cfg.dataloader.test.dataset
-    hold_out = _hold_out(cfg) if earlier is None else earlier.held_out
+    if test.get("hold_out"):  # A run's own config: the split is made afresh.
+        test.names = None
+        set_hold_out(cfg, None)
+    hold_out = _hold_out(cfg)
+    if earlier is not None:
+        if earlier.held_out and not hold_out:
+            raise UserError("This run validates on held-out images. Resume it as it was begun.")
+        hold_out = earlier.held_out
     splits = {"train": read_split(train.names, train.split, train.images)}
     if test.names is not None and not hold_out:
         splits["val"] = read_split(test.names, test.split, test.images)
@@ -95,7 +102,8 @@ def _check(splits: dict[str, Dataset], needs_masks: bool) -> None:
 
 def _split_off(cfg: DictConfig, dataset: Dataset, hold_out: HoldOut) -> Dataset:
     parts = holdout.hold_out(dataset, hold_out["share"], hold_out["seed"])
-    if hold_out.get("images", holdout.fingerprint(dataset)) != holdout.fingerprint(dataset):
+    held = holdout.fingerprints(parts["val"])
+    if not set(held) <= set(hold_out.get("images", held)):
         raise UserError(
             f"The images of {dataset.name} have changed since the run began, and so would the part "
             "that is held out. Start a new run from this one, with --init."
@@ -155,7 +163,9 @@ def model_card(cfg: DictConfig) -> ModelCard:
     preprocessing = preprocessing_of(cfg)
     source, held_out = cfg.dataloader.train.dataset, None
     if source.get("hold_out"):
-        images = holdout.fingerprint(read_split(source.names, source.split, source.images))
+        images = holdout.fingerprints(
+            open_dataset(source.names, "val", source.images, source.hold_out)
+        )
         held_out = to_plain(source.hold_out) | {"images": images}
     return ModelCard(
         architecture, classes["names"], classes["ids"], preprocessing, held_out=held_out

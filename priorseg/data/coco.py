@@ -19,6 +19,7 @@ from priorseg.limits import MAX_JSON_BYTES, MAX_PIXELS
 
 Entry = dict[str, Any]
 _CROWD = (1, "1", "1.0", "true", "True")
+_USUAL_CROWDS = 0.05  # COCO has 0.01
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -28,6 +29,7 @@ class _Annotation(msgspec.Struct, gc=False):
     iscrowd: Any = None
     area: Any = None
     bbox: Any = None
+    attributes: msgspec.Raw = msgspec.Raw(b"null")
     # Outlines are most of a file. Left as text until their turn, they never fill the memory.
     segmentation: msgspec.Raw = msgspec.Raw(b"null")
 
@@ -52,7 +54,11 @@ def read_coco(file: Path, images: Path | None = None, find_images: bool = True) 
         raise UserError(f"{file} is not valid JSON ({error}). Export it again.") from error
     if not (content.images and content.categories):
         raise UserError(f"{file} lists no {'categories' if content.images else 'images'}.")
-    return _Reader(file, ImageFinder(file, images).find if find_images else str).read(content)
+    finder = ImageFinder(file, images)
+    dataset = _Reader(file, finder.find if find_images else str).read(content)
+    if finder.moved:
+        dataset.findings.warnings["images are found in other folders than named"] = finder.moved
+    return dataset
 
 
 def _parse(text: memoryview) -> _File:
@@ -178,6 +184,14 @@ class _Reader:
         if entries and not crowds:
             what = "every annotation is flagged as a crowd, so none is taken as one"
             self.findings.repairs[what].append(str(self.file))
+        elif any(x.iscrowd in crowds for x in entries) and all(map(_is_cvats, entries)):
+            crowds, what = (), "CVAT flags each painted mask as a crowd, so none is taken as one"
+            self.findings.repairs[what].append(str(self.file))
+        elif (count := sum(x.iscrowd in crowds for x in entries)) > _USUAL_CROWDS * len(entries):
+            what = (
+                "many objects are crowds, which are not trained on; if they are not, set iscrowd 0"
+            )
+            self.findings.warnings[what].append(f"{self.file}, {count} of {len(entries)}")
         objects, decode = Objects(str(self.file), self.findings), msgspec.json.Decoder().decode
         for entry in entries:
             try:
@@ -194,6 +208,10 @@ class _Reader:
             except MALFORMED as error:
                 self._blame("annotation", entry.id, error)
         objects.finish()
+
+
+def _is_cvats(entry: _Annotation) -> bool:
+    return b'"occluded"' in bytes(entry.attributes)
 
 
 def _corners(box: list[Any]) -> list[float]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
-from priorseg.data.images import is_hidden
+from priorseg.data.images import walk
 from priorseg.data.layouts import split_of
 from priorseg.errors import UserError
 
@@ -22,6 +22,7 @@ class ImageFinder:
         split = file.stem.rpartition("_")[2].replace("minitrain", "train")
         named = [self.root / file.stem, self.root / split, self.root / "images" / split]
         self.own_folders = [str(folder) for folder in named if folder.is_dir()]
+        self.moved: list[str] = []  # found in a folder of another name
         self.folders = [*self.own_folders, str(self.root)]
 
     def find(self, name: str) -> str:
@@ -31,6 +32,9 @@ class ImageFinder:
                 return path
         matches = self._search(written) or self._search(unquote(written))
         if len(matches) == 1:
+            folder, found = _folded(Path(written).parent.name), Path(matches[0]).parent
+            if folder and folder != _folded(found.name):
+                self.moved.append(f"{name} as {matches[0]}")
             return matches[0]
         problem = f"could be {' or '.join(matches[:3])}" if matches else f"is not below {self.root}"
         raise UserError(f"{name} {problem}. Name the images' folder with --images.")
@@ -52,17 +56,11 @@ class ImageFinder:
 
     @cached_property
     def _by_ending(self) -> dict[str, list[str]]:
-        index, seen = defaultdict(list), set()
-        for folder, below, names in os.walk(self.root, followlinks=True):
-            if (real := os.path.realpath(folder)) in seen:
-                below.clear()
-                continue
-            seen.add(real)
-            below[:] = sorted(x for x in below if not is_hidden(x))
-            parts = Path(folder).relative_to(self.root.parent).parts
-            for name in names:
-                for first in range(len(parts) + 1):
-                    index[_folded("/".join([*parts[first:], name]))].append(f"{folder}/{name}")
+        index = defaultdict(list)
+        for file in walk(self.root):
+            parts = file.parts[len(self.root.parts) - 1 :]
+            for first in range(len(parts)):
+                index[_folded("/".join(parts[first:]))].append(str(file))
         return index
 
 

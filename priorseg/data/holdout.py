@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import random
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,8 @@ def hold_out(dataset: Dataset, share: float, seed: int) -> dict[str, Dataset]:
     Copies of one picture stay together, or the model would be scored on what it had learnt.
     """
     groups = _copies_together(dataset.records)
-    random.Random(seed).shuffle(groups)
+    # An image's place in the order is its own, so adding others hardly changes who is held out.
+    groups.sort(key=lambda group: min(_digest(seed, _name(x)) for x in group))
     left = Counter(x for group in groups for x in _classes(group))
     wanted = min(max(round(share * len(dataset.records)), 1), _MOST_HELD_OUT)
     held: set[int] = set()
@@ -35,10 +35,17 @@ def hold_out(dataset: Dataset, share: float, seed: int) -> dict[str, Dataset]:
     return {split: replace(dataset, records=records) for split, records in parts.items()}
 
 
-def fingerprint(dataset: Dataset) -> str:
-    """The same for the same images, wherever their folder is."""
-    images = [(os.path.basename(x["file_name"]), x["height"], x["width"]) for x in dataset.records]
-    return hashlib.sha256(ascii(images).encode()).hexdigest()[:16]
+def fingerprints(dataset: Dataset) -> list[str]:
+    """One for each image, which stays the same wherever its folder goes."""
+    return [_digest(_name(x), os.path.getsize(x["file_name"])) for x in dataset.records]
+
+
+def _name(record: Record) -> str:
+    return os.path.basename(record["file_name"])
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:12]
 
 
 def source_name(image: str) -> str | None:

@@ -98,7 +98,11 @@ def _record(image: Path, mask: Path, classes: int, findings: Findings) -> Record
         what = "masks have one value in several places, which are read as one object"
         findings.warnings[what].append(str(mask))
     # Pascal VOC numbers objects from 1, and draws 255 around them.
-    if len(values) > 1 and values[-1] == _VOC_BORDER and values[-2] == len(values) - 1 < 254:
+    if (
+        len(values) > 1
+        and values[-1] == _VOC_BORDER
+        and values[-2] <= 2 * len(values) < _VOC_BORDER
+    ):
         ids = np.where(ids == _VOC_BORDER, 0, ids)
         findings.repairs["255, after ids from 1 up, is a border and no object"].append(str(mask))
     record = new_record(str(image), str(mask), (ids.shape[0], ids.shape[1]))

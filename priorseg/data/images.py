@@ -1,5 +1,6 @@
 """Image files, read the same way for training and for prediction."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,12 +24,20 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
+def walk(folder: Path) -> Iterator[Path]:
+    """The files below it that are not hidden. Links to folders are followed, each once."""
+    seen = set()
+    for parent, below, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            below.clear()
+            continue
+        seen.add(real)
+        below[:] = sorted(x for x in below if not is_hidden(x))
+        yield from (Path(parent, x) for x in names if not is_hidden(x))
+
+
 def files_below(folder: Path, suffixes: set[str]) -> list[Path]:
-    return sorted(
-        x
-        for x in folder.rglob("*")
-        if x.suffix.lower() in suffixes and not any(map(is_hidden, x.parts[len(folder.parts) :]))
-    )
+    return sorted(x for x in walk(folder) if x.suffix.lower() in suffixes)
 
 
 def read_rgb(path: StrPath) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Which split a file or a folder is for, going by its name."""
 
+import mmap
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,7 +9,7 @@ from priorseg.data.images import is_hidden
 from priorseg.errors import UserError
 
 _SPLIT_WORDS = {"train": "train(ing)?", "val": "(val(id|idation)?|eval)", "test": "test(ing)?"}
-_SMALL_FILE = 2**20
+_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "labels_")
 
 
 def split_of(name: str) -> str | None:
@@ -32,8 +33,7 @@ def by_split(folder: Path, paths: Iterable[Path]) -> dict[str, Path]:
     for split in (x for x in ("all", *_SPLIT_WORDS) if x in groups):
         found = groups[split]
         # COCO's own folder also holds captions and keypoints.
-        for usual in ("instances", "annotations"):
-            found = [x for x in found if usual in x.name] or found
+        found = [x for x in found if not x.name.startswith(_OTHER_TASKS)] or found
         if len(found) == 1:
             chosen[split] = found[0]
         elif split != "test" or "val" not in groups:
@@ -57,6 +57,9 @@ def coco_files(folder: Path) -> list[Path]:
 def _mentions_annotations(file: Path) -> bool:
     if file.name.startswith("image_info_"):  # COCO's test split, which has no labels
         return False
-    if "annotations" in file.name or split_of(file.stem) or file.stat().st_size > _SMALL_FILE:
+    if "annotations" in file.name or not file.stat().st_size:
         return True
-    return b'"annotations"' in file.read_bytes().replace(b"\0", b"")
+    with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        # One that is cut short must still be found, so that it is refused and not passed over.
+        words = ['"file_name"', '"annotations"'] if split_of(file.stem) else ['"annotations"']
+        return any(text.find(x.encode(y)) >= 0 for y in ("utf-8", "utf-16-le") for x in words)

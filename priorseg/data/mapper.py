@@ -10,6 +10,7 @@ import torch
 from detectron2.data import transforms as T
 from detectron2.structures import BitMasks, Boxes, Instances
 from PIL import Image
+from torch import Tensor
 
 from priorseg.data.dataset import Record
 from priorseg.data.images import read_rgb, size_problem
@@ -18,7 +19,8 @@ from priorseg.data.packed import PackedRecords
 from priorseg.data.sample import Sample
 from priorseg.data.sources import class_names
 from priorseg.errors import UserError, require_choice
-from priorseg.ops.masks import mask_targets
+from priorseg.ops.lazy_masks import Crop
+from priorseg.ops.masks import MASK_STRIDE, mask_targets
 
 
 class Mapper:
@@ -91,19 +93,27 @@ class Mapper:
     def _instances(self, sample: Sample) -> Instances:
         size, classes = sample.image.shape[:2], torch.tensor(sample.classes, dtype=torch.int64)
         instances = Instances(size, gt_boxes=Boxes(_tensor(sample.boxes)), gt_classes=classes)
-        if self.masks is None:
-            return instances
-        # One full-size mask at a time; the empty one gives the shapes when there are no objects.
-        empty = torch.zeros(0, *size, dtype=torch.bool)
-        masks = (torch.from_numpy(sample.mask(index))[None] for index in range(len(classes)))
         if self.masks == "full":
-            instances.gt_masks = BitMasks(empty.new_empty(len(classes), *size))
-            for slot, mask in zip(instances.gt_masks.tensor, masks, strict=True):
-                slot[:] = mask[0]
-        else:
-            targets, centers = zip(mask_targets(empty), *map(mask_targets, masks), strict=True)
-            instances.gt_mask_targets, instances.gt_centers = torch.cat(targets), torch.cat(centers)
+            instances.gt_masks = BitMasks(torch.from_numpy(np.zeros((len(classes), *size), bool)))
+            for index, slot in enumerate(instances.gt_masks.tensor):
+                top, left, pixels = sample.mask(index)
+                slot[Crop(top, left, torch.from_numpy(pixels)).window] = torch.from_numpy(pixels)
+        elif self.masks == "targets":
+            instances.gt_mask_targets, instances.gt_centers = _condinst_targets(sample)
         return instances
+
+
+def _condinst_targets(sample: Sample) -> tuple[Tensor, Tensor]:
+    """`mask_targets` of every object, worked out in its own window."""
+    count, first = len(sample.classes), MASK_STRIDE // 2
+    cells = [len(range(first, side, MASK_STRIDE)) for side in sample.image.shape[:2]]
+    targets, centers = torch.zeros(count, *cells, dtype=torch.bool), torch.zeros(count, 2)
+    for index in range(count):
+        top, left, pixels = sample.mask(index, MASK_STRIDE)
+        [own], [center] = mask_targets(torch.from_numpy(pixels)[None])
+        targets[index][Crop(top // MASK_STRIDE, left // MASK_STRIDE, own).window] = own
+        centers[index] = center + torch.tensor([left, top]) if pixels.any() else 0
+    return targets, centers
 
 
 def read_annotated(record: Record) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import numpy as np
 from detectron2.data import transforms as T
 
@@ -71,14 +72,22 @@ class Sample(T.AugInput):
         self._trim_cut_objects()
         self._clip_boxes()
 
-    def mask(self, index: int) -> np.ndarray:
-        """(H, W) booleans."""
+    def mask(self, index: int, multiple: int = 1) -> tuple[int, int, np.ndarray]:
+        """The top and left, each a `multiple`, and the booleans of a window that holds it all."""
         shape, pending = self._outlines[index].shape, T.TransformList(self._outlines[index].pending)
-        if isinstance(shape, list):
-            points = [pending.apply_coords(np.array(p, float).reshape(-1, 2)) for p in shape]
-            rle = shapes.to_rle([x.ravel() for x in points], *self.image.shape[:2])
-            return shapes.decode(rle).view(bool)
-        return pending.apply_segmentation(shapes.decode(shapes.to_rle(shape, *shape["size"]))) > 0
+        if not isinstance(shape, list):
+            whole = pending.apply_segmentation(shapes.decode(shapes.to_rle(shape, *shape["size"])))
+            x, y, width, height = cv2.boundingRect(np.ascontiguousarray(whole))
+            top, left = y - y % multiple, x - x % multiple
+            return top, left, whole[top : y + height, left : x + width] > 0
+        points = [pending.apply_coords(np.array(p, float).reshape(-1, 2)) for p in shape]
+        every, limit = np.concatenate(points), self.image.shape[1::-1]
+        corner = (
+            (every.min(0) - 1).clip(0, np.subtract(limit, 1)).astype(int) // multiple * multiple
+        )
+        width, height = ((every.max(0) + 2).clip(corner + 1, limit).astype(int) - corner).tolist()
+        rle = shapes.to_rle([(x - corner).ravel().tolist() for x in points], height, width)
+        return int(corner[1]), int(corner[0]), shapes.decode(rle).view(bool)
 
     def _clipped(self) -> np.ndarray:
         return self.boxes.clip(0, self.image.shape[1::-1] * 2)
@@ -87,7 +96,8 @@ class Sample(T.AugInput):
         """Fix what a crop left of each mask, so that later padding cannot bring the rest back."""
         for index in np.flatnonzero((np.abs(self._clipped() - self.boxes) > 1e-3).any(1)).tolist():
             if self._outlines[index].shape is not None:
-                rle = shapes.encode(self.mask(index))
+                top, left, pixels = self.mask(index)
+                rle = shapes.encode_window(pixels, top, left, *self.image.shape[:2])
                 self._outlines[index], self.boxes[index] = _Outline(rle, []), shapes.extent(rle)
 
     def _clip_boxes(self) -> None:

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 import cv2
+import hotcoco
 import numpy as np
 from pycocotools import mask as coco_mask
 
@@ -30,14 +31,14 @@ def encode_window(pixels: np.ndarray, top: int, left: int, height: int, width: i
     """`encode` of a mask that is empty but for the booleans `pixels` at (top, left)."""
     if not pixels.size:
         return _from_edges(np.empty(0, int), height, width)
-    rows = pixels.shape[0] + 1
-    columns = np.zeros((pixels.shape[1], rows + 1), np.uint8)
-    columns[:, 1:-1] = cv2.transpose(pixels.view(np.uint8))
-    x, y = np.divmod(np.flatnonzero(columns[:, 1:] != columns[:, :-1]), rows)
-    edges = (left + x) * height + top + y
-    # A run that ends a column and one that starts the next are one.
-    joins = np.flatnonzero(edges[1:] == edges[:-1])
-    return _from_edges(np.delete(edges, np.concatenate([joins, joins + 1])), height, width)
+    columns = cv2.copyMakeBorder(cv2.transpose(pixels.view(np.uint8)), 0, 0, 1, 1, 0)
+    changes = (columns[:, 1:] != columns[:, :-1]).ravel().nonzero()[0]
+    rows = len(pixels) + 1
+    edges = changes + changes // rows * (height - rows) + (left * height + top)
+    if len(pixels) == height:  # A run that ends a column and one that starts the next are one.
+        joins = np.flatnonzero(edges[1:] == edges[:-1])
+        edges = np.delete(edges, np.concatenate([joins, joins + 1]))
+    return _from_edges(edges, height, width)
 
 
 def encode_each(ids: np.ndarray) -> Iterator[tuple[int, Rle]]:
@@ -53,9 +54,12 @@ def encode_each(ids: np.ndarray) -> Iterator[tuple[int, Rle]]:
 
 def _from_edges(edges: np.ndarray, height: int, width: int) -> Rle:
     """`edges` are the places, column by column, at which the mask turns on and off."""
-    counts = np.diff(edges, prepend=0, append=height * width).tolist()
-    counts = counts if counts[-1] else counts[:-1]
-    return _as_text(to_rle({"size": [height, width], "counts": counts}, height, width))
+    ends = np.concatenate([edges, [height * width]])
+    ends[1:] -= edges
+    counts = (ends if ends[-1] else ends[:-1]).tolist()
+    return _as_text(
+        hotcoco.mask.frPyObjects({"size": [height, width], "counts": counts}, height, width)
+    )
 
 
 def run_lengths(text: str) -> np.ndarray:

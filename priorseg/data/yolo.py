@@ -28,6 +28,7 @@ class YoloSource:
         self.file, self.folder = file, file.parent
         self.settings = _settings(file)
         self.classes = self._classes()
+        self.absent: str | None = None
 
     @staticmethod
     def file_in(folder: Path) -> Path | None:
@@ -52,6 +53,8 @@ class YoloSource:
                     if path is None:
                         raise UserError(f"{self.file}: {split} is {entry}, which is not there.")
                 found[split] = [x for x in paths if x]
+            elif given and split == "val":
+                self.absent = f"{self.file}: {given[0]}"
         if not found:
             folders = [*self.folder.glob("*/images"), *self.folder.glob("images/*/")]
             named = {key: [x] for key, x in by_split(self.folder, folders).items()}
@@ -67,6 +70,8 @@ class YoloSource:
             raise UserError(f"{name} has no images.")
         if not any(x.is_file() for x in labels):
             raise UserError(f"{name} has no labels: that of {images[0]} would be {labels[0]}.")
+        if self.absent:
+            findings.warnings["the validation split that is named is not there"].append(self.absent)
         uses = Counter(labels)
         for number, (image, label) in enumerate(zip(images, labels, strict=True), start=1):
             try:
@@ -106,7 +111,9 @@ class YoloSource:
         ends = [Path(*parts[first:]) for first in range(len(parts))]
         ends = [x for x in ends if x != Path("images") or len(ends) == 1]
         here = [self.folder / x for x in ends]
-        places = [*here[:1], root / written, self.folder / written, *here[1:]]
+        # Roboflow writes ../train/images for a folder beside the file.
+        first = here[:1] if root == self.folder and written.parts[:1] == ("..",) else []
+        places = [*first, root / written, self.folder / written, *here]
         return next((Path(os.path.abspath(x)) for x in places if os.path.exists(x)), None)
 
     def _images(self, path: Path, findings: Findings) -> list[Path]:

@@ -17,15 +17,24 @@ from priorseg.checkpoint.weights import load_exactly
 from priorseg.engine import folder as run_folder
 from priorseg.engine.trainer import Trainer
 from priorseg.errors import UserError
+from priorseg.plain import to_plain
 
 logger = logging.getLogger(__name__)
 BATCH, SEED = "dataloader.train.total_batch_size", "train.seed"
 # A resumed run is the same run only if these are.
 _SETTINGS = (BATCH, SEED, "train.max_iter", "train.accumulation", "optimizer.lr")
+# These are what --size and --with change, and no weight would show that they were left out.
+_PIPELINE = (
+    "dataloader.train.mapper.shift",
+    "dataloader.test.mapper.augmentations",
+    "model.glrdn",
+    "model.second.glrdn",
+)
 
 
 def settings_of(cfg: DictConfig) -> dict[str, Any]:
-    return {key: OmegaConf.select(cfg, key) for key in _SETTINGS}
+    settings = {key: OmegaConf.select(cfg, key) for key in _SETTINGS}
+    return settings | {key: repr(to_plain(OmegaConf.select(cfg, key))) for key in _PIPELINE}
 
 
 @dataclass
@@ -60,8 +69,14 @@ class Checkpoint:
         trainer.load_state_dict(content["trainer"])
         logger.info("Resuming after iteration %d, from %s.", self.first_iter, self.file)
         for key, value in settings_of(cfg).items():
-            if self.settings.get(key, value) != value:
-                logger.warning("%s was %s, and is now %s.", key, self.settings[key], value)
+            if (before := self.settings.get(key, value)) == value:
+                continue
+            if key in _PIPELINE and ("None" in (before, value) or "augmentations" in key):
+                raise UserError(
+                    f"{key} was {before}, and would now be {value}. Resume with the run's own "
+                    "--with and --size, or from its config.yaml."
+                )
+            logger.warning("%s was %s, and is now %s.", key, before, value)
 
 
 class Checkpoints(HookBase):

@@ -4,6 +4,7 @@ import gc
 import signal
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from copy import copy
+from dataclasses import dataclass
 from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from detectron2.config import instantiate
 from detectron2.data import build_detection_train_loader
+from detectron2.structures import BitMasks, Instances
 from detectron2.utils import comm
 from detectron2.utils.registry import locate
 from omegaconf import DictConfig
-from torch import nn
+from torch import Tensor, nn
 from torch.utils import data
 
 from priorseg.checkpoint import ModelCard
@@ -68,9 +70,30 @@ def training_batches(
         for number, batch in islice(enumerate(batches), first_iter * cfg.train.accumulation, None)
     )
     samples = _Samples(PackedRecords(records), loader.pop("mapper"), cfg.train.seed)
-    loader["collate_fn"] = loader.get("collate_fn") or list
+    loader["collate_fn"] = loader.get("collate_fn") or _Batch
+    loader.setdefault("pin_memory", str(cfg.train.device).startswith("cuda"))
     workers = data.DataLoader(samples, batch_sampler=draws, worker_init_fn=_settle_in, **loader)
     return _lazily(workers)
+
+
+@dataclass
+class _Batch:
+    """Not a list, which the loader would pin by itself and miss the `Instances` in."""
+
+    inputs: list[dict[str, Any]]
+
+    def pin_memory(self) -> "_Batch":
+        """From pinned memory, the copy to a GPU goes on while the host does."""
+
+        def pinned(value: Any) -> Any:
+            if isinstance(value, Instances):
+                fields = {name: pinned(x) for name, x in value.get_fields().items()}
+                return Instances(value.image_size, **fields)
+            if isinstance(value, BitMasks):
+                value.tensor = value.tensor.pin_memory()
+            return value.pin_memory() if isinstance(value, Tensor) else value
+
+        return _Batch([{key: pinned(value) for key, value in x.items()} for x in self.inputs])
 
 
 class _Samples(data.Dataset[Any]):
@@ -104,7 +127,8 @@ def _grouped(images: Iterable[int], groups: list[bool], size: int) -> Iterator[l
 
 
 def _lazily(loader: Iterable[Any]) -> Batches:
-    yield from loader
+    for batch in loader:
+        yield batch.inputs if isinstance(batch, _Batch) else batch
 
 
 def _settle_in(_worker: int) -> None:

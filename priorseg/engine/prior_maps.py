@@ -27,7 +27,9 @@ def with_cached_maps(
         mapper: prepares an image as at test time.
         settings: all else that a map depends on, with a stable `repr`.
     """
-    digest = hashlib.sha256(repr((settings, model.min_score, model.swap_channels)).encode())
+    digest = hashlib.sha256(
+        repr((settings, model.min_score, model.swap_channels, model.first_scale)).encode()
+    )
     for weight in model.first.state_dict().values():
         digest.update(weight.cpu().contiguous().numpy().tobytes())
 

@@ -36,6 +36,7 @@ from priorseg.engine.validation import NoLongerImproving, Scorer, Validation, va
 from priorseg.errors import UserError
 from priorseg.evaluation import Scores
 from priorseg.files import replaced_atomically, write_text
+from priorseg.modeling.compiling import compile_for_training
 from priorseg.plain import literal
 from priorseg.priors import SODet
 from priorseg.runtime import Runtime
@@ -138,6 +139,8 @@ def _train_fitted(cfg: DictConfig, folder: Path, runtime: Runtime) -> Scores:
             trained = model.second if isinstance(model, SODet) else model
             initialize(trained, start.state, cfg.train.init_checkpoint, card.classes, start.classes)
         model.to(runtime.device)
+        if cfg.train.get("compile"):
+            compile_for_training(model, card.sizes()[0])
         first_iter = 0 if earlier is None else earlier.first_iter
         with closing(training_batches(cfg, model, card, first_iter)) as batches:
             scores = _optimize(cfg, model, _trainer(cfg, model, batches, runtime), card, earlier)

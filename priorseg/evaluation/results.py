@@ -43,6 +43,7 @@ class _Reader:
         self.records, self.classes = dataset.records, {x: n for n, x in enumerate(dataset.classes)}
         self.images, self.categories = ById("image"), ById("category")
         self.categories.update({x: n for n, x in enumerate(dataset.category_ids)})
+        self.sources: dict[int, str] = {}
         self.by_name: dict[str, list[int]] = {}
         for index, record in enumerate(dataset.records):
             self.images[id_key(record["image_id"])] = index
@@ -74,7 +75,12 @@ class _Reader:
 
         if parts[0] not in self.by_name:
             raise ValueError(f"the data has no image {entry['file_name']}")
-        return max(self.by_name[parts[0]], key=shared)
+        index, name = max(self.by_name[parts[0]], key=shared), str(entry["file_name"])
+        if self.sources.setdefault(index, name) != name:
+            raise ValueError(
+                f"both {self.sources[index]} and {name} could be one image of the data"
+            )
+        return index
 
 
 def _parts(path: str) -> list[str]:

@@ -13,7 +13,7 @@ from priorseg.errors import UserError
 _ARITHMETIC = re.compile(
     r"""(_convolution|__and__|__not__|__or__|__i(and|or)__|abs|add|addmm|all|amax|append|arange|argmax|baddbmm
     |batch_norm|bitwise_(and|or|not)|bmm|cat|ceil|chunk|clamp|clamp_(min|max)|clone|constant_pad_nd
-    |contiguous|conv2d|copy|cpu|cuda|detach|device|div|embedding|empty|eq|exp|expand|expand_as|fill|flatten
+    |contiguous|conv2d|copy|cumsum|cpu|cuda|detach|device|div|embedding|empty|eq|exp|expand|expand_as|fill|flatten
     |flip|floor|floor_divide|full|full_like|gather|ge|gelu|group_norm|gt|hardsigmoid|hardswish
     |hardtanh|index|index_put|index_select|is_floating_point|isfinite|layer_norm|le|len|lerp
     |lift_fresh|linear|log|log2|lt|matmul|max|max_pool2d|(adaptive_)?avg_pool2d|maximum|mean|meshgrid

@@ -48,7 +48,7 @@ def draw(
             painter.draw_crop(crop, color)
     boxes = instances.pred_boxes.tensor.cpu().numpy() * painter.zoom
     painter.overlay_instances(boxes=boxes, labels=labels, assigned_colors=list(colors))
-    return painter.img
+    return painter.get_image()
 
 
 def draw_map(rgb: np.ndarray, prior: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
@@ -65,8 +65,10 @@ class Painter(Visualizer):
         self.zoom, self.img = zoom, self._zoomed(rgb, zoom)
         height, width = self.img.shape[:2]
         self.output = SimpleNamespace(height=height, width=width, scale=1)
-        self._default_font_size = max((height * width) ** 0.5 / 45, 18)
-        self.line = max(round(self._default_font_size / 14), 1)
+        self._default_font_size = max((height * width) ** 0.5 / 50, 14)
+        self.line = max(round(self._default_font_size / 12), 1)
+        self._lettered = np.zeros((height, width), bool)
+        self._labels: list[tuple[Any, np.ndarray, Color]] = []
 
     def draw_crop(self, crop: Crop, color: Color) -> None:
         if not crop.pixels.numel():
@@ -89,11 +91,23 @@ class Painter(Visualizer):
         self, text: str, position: Sequence[float], *, font_size: float, color: Color, **_: Any
     ) -> None:
         letters = lettering(text, round(font_size))[: self.output.height, : self.output.width]
-        room = np.subtract(self.img.shape[:2], letters.shape)
-        top, left = np.clip(position[::-1], 0, room).astype(int)
-        plate = self.img[top:, left:][: letters.shape[0], : letters.shape[1]]
-        ink = letters[..., None] / np.float32(255)
-        plate[:] = plate * (1 - _PLATE_OPACITY) * (1 - ink) + ink * _bytes(color)
+        height, width = letters.shape
+        wanted = [(position[1] + lines * height, position[0]) for lines in (0, 1, -1, 2)]
+        places = np.clip(wanted, 0, np.subtract(self.img.shape[:2], letters.shape)).astype(int)
+        windows = [np.s_[top : top + height, left : left + width] for top, left in places]
+        # The nearest line that hides the least of other labels.
+        window = min(windows, key=lambda x: np.count_nonzero(self._lettered[x]))
+        self._lettered[window] = True
+        self._labels.append((window, letters, color))
+
+    def get_image(self) -> np.ndarray:
+        """Labels are painted last, so that no box crosses one."""
+        for window, letters, color in self._labels:
+            ink = letters[..., None] / np.float32(255)
+            plate = self.img[window] * np.float32(1 - _PLATE_OPACITY)
+            self.img[window] = plate + ink * (np.array(_bytes(color), np.float32) - plate)
+        self._labels = []
+        return self.img
 
     @staticmethod
     def _zoomed(pixels: np.ndarray, zoom: int) -> np.ndarray:

@@ -5,6 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
@@ -96,19 +97,19 @@ class Predictor(ABC):
         """Within it, an image may have this many detections."""
 
     def _validation_data(self, data: str, images: str | None) -> Dataset:
-        held_out = self.card.held_out
-        if held_out and not has_split(data, "val"):
-            whole = open_dataset(data, "train", images)
-            if holdout.fingerprint(whole) == held_out["images"]:
-                if Path(data).is_file():
-                    logger.warning(
-                        "The model was trained on most of these images. To score only those that "
-                        "were held out, name their folder."
-                    )
-                    return whole
-                part = holdout.hold_out(whole, held_out["share"], held_out["seed"])["val"]
-                logger.info("Scoring the %d images that were held out.", len(part.records))
-                return part
+        if self.card.held_out and not has_split(data, "val"):
+            whole, held = open_dataset(data, "train", images), set(self.card.held_out["images"])
+            pairs = zip(whole.records, holdout.fingerprints(whole), strict=True)
+            records = [record for record, digest in pairs if digest in held]
+            if records and not Path(data).is_file():
+                logger.info("Scoring the %d images that were held out of training.", len(records))
+                return replace(whole, records=records)
+            if 0 < len(records) < len(whole.records):
+                logger.warning(
+                    "The model was trained on this data. To score only the %d images that were "
+                    "held out, name its folder.",
+                    len(records),
+                )
         return open_dataset(data, "val", images)
 
 

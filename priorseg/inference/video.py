@@ -24,6 +24,7 @@ _BT601 = 6
 class Frame(NamedTuple):
     rgb: np.ndarray
     seconds: Fraction  # from the start
+    pixel_aspect: Fraction = Fraction(1)
 
 
 class Video(NamedTuple):
@@ -43,8 +44,9 @@ def opened_video(file: Path) -> Iterator[Video]:
             has_time = frame.pts is not None and frame.time_base is not None
             seconds = frame.pts * frame.time_base if has_time else (count - 1) / rate
             start = seconds if start is None else start
-            rgb = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-            yield Frame(np.ascontiguousarray(rgb), seconds - start)
+            turns, aspect = round(frame.rotation / 90), stream.sample_aspect_ratio or Fraction(1)
+            rgb = np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), turns))
+            yield Frame(rgb, seconds - start, 1 / aspect if turns % 2 else aspect)
         if not count:
             raise UnreadableFile(f"{file} has no frames.")
 
@@ -54,6 +56,8 @@ def opened_video(file: Path) -> Iterator[Video]:
             if not container.streams.video:
                 raise UnreadableFile(f"{file} has no pictures.")
             stream = container.streams.video[0]
+            if stream.codec_context is None:
+                raise UnreadableFile(f"{file} is in a codec that FFmpeg cannot decode.")
             if stream.width * stream.height > MAX_PIXELS:
                 raise UnreadableFile(
                     f"{file} is over the limit of {MAX_PIXELS // 10**6} megapixels."
@@ -101,6 +105,7 @@ def video_writer(file: Path, rate: Fraction) -> Iterator[Callable[[Frame], None]
         rgb = cv2.copyMakeBorder(frame.rgb, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
         if ticks < 0:
             stream.height, stream.width = rgb.shape[:2]
+            stream.codec_context.sample_aspect_ratio = frame.pixel_aspect
         picture = av.VideoFrame.from_ndarray(rgb, format="rgb24")
         ticks = picture.pts = max(round(frame.seconds / _TICK), ticks + 1)
         picture.time_base = _TICK

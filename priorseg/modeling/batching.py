@@ -4,7 +4,7 @@ Beside Detectron2's keys, an input dict may have "lazy_masks", to get `pred_mask
 and "min_score", below which no detection is wanted.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
 import torch
@@ -27,6 +27,11 @@ def batch_images(batch: Batch, mean: Tensor, std: Tensor, multiple: int, fill: f
         for x in images
     ]
     return torch.stack(padded).contiguous(memory_format=torch.channels_last)
+
+
+def per_image(rows: Tensor, images: Sequence[Sized]) -> Sequence[Tensor]:
+    """Splits `rows` as `images` are long. One image's count is not fixed in a traced graph."""
+    return [rows] if len(images) == 1 else rows.split([len(x) for x in images])
 
 
 def in_picture(inputs: dict[str, Any], boxes: Tensor, **fields: Tensor) -> Instances:

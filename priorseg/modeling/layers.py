@@ -68,6 +68,12 @@ def conv_block(in_channels: int, out_channels: int, norm: nn.Module, bias: bool)
 def accelerate(model: nn.Module) -> None:
     """Put a model's Detectron2 layers on the fast path, in place."""
     for module in model.modules():
+        if (
+            isinstance(module, nn.Conv2d)
+            and module.stride == (2, 2)
+            and module.kernel_size == (3, 3)
+        ):
+            module.register_forward_pre_hook(_at_least_two_wide)
         if type(module) is layers.Conv2d:
             module.__class__ = Conv2d
         elif type(module) is layers.ROIAlign:
@@ -75,6 +81,11 @@ def accelerate(model: nn.Module) -> None:
         elif isinstance(module, layers.NaiveSyncBatchNorm):
             module.register_forward_pre_hook(_float32_input)
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _at_least_two_wide(conv: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    # On a CPU, this layer's bfloat16 gradient is garbage for one column. Zeros change no output.
+    return F.pad(inputs[0], (0, 1)) if conv.training and inputs[0].shape[3] == 1 else inputs[0]
 
 
 def _float32_input(_norm: nn.Module, inputs: tuple[Tensor]) -> Tensor:

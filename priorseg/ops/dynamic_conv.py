@@ -1,6 +1,6 @@
 """CondInst's per-instance 1x1 network, as matrix products.
 
-Letters: N instances, C feature channels, h x w the feature map.
+Letters: B images, N instances, C feature channels, h x w the feature map.
 """
 
 import torch
@@ -15,12 +15,13 @@ def kernel_sizes(channels: int) -> list[int]:
 
 
 def dynamic_mask_logits(
-    features: Tensor, stride: int, kernels: Tensor, origins: Tensor, reaches: Tensor
+    features: Tensor, stride: int, images: Tensor, kernels: Tensor, origins: Tensor, reaches: Tensor
 ) -> Tensor:
-    """Run each instance's network over one image's features.
+    """Run each instance's network over its image's features.
 
     Args:
-        features: (C, h, w), at `stride`.
+        features: (B, C, h, w), at `stride`.
+        images: (N,) indices into B.
         kernels: (N, sum(kernel_sizes(C))).
         origins: (N, 2), each instance's point in pixels.
         reaches: (N,), what each instance's relative coordinates are divided by.
@@ -28,17 +29,20 @@ def dynamic_mask_logits(
     Returns:
         (N, h, w).
     """
-    channels = features.shape[0]
+    batch, channels, height, width = features.shape
     first, second, third, bias1, bias2, bias3 = kernels.split(kernel_sizes(int(channels)), dim=1)
     first = first.unflatten(1, (channels, channels + 2))
     # W (origin - pixel) / reach is linear in the pixel, so every instance can read the same
     # input: the origin goes into the bias and the reach into the weights.
     position = first[..., :2] / reaches[:, None, None]
     bias1 = bias1 + (position * origins[:, None]).sum(-1)
-    weights = torch.cat([-position, first[..., 2:]], dim=-1).flatten(0, 1)
-    inputs = torch.cat([cell_centers(features, stride).T, features.flatten(1)])
+    # That input holds every image's channels, and an instance's weights are 0 on the others'.
+    is_own = images[:, None, None, None] == torch.arange(batch, device=images.device)[:, None]
+    spread = (first[:, :, None, 2:] * is_own).reshape(kernels.shape[0], channels, batch * channels)
+    weights = torch.cat([-position, spread], dim=-1).flatten(0, 1)
+    inputs = torch.cat([cell_centers(features, stride).T, features.flatten(2).flatten(0, 1)])
     x = torch.addmm(bias1.flatten()[:, None], weights, inputs).relu_()
     x = x.view(kernels.shape[0], channels, inputs.shape[1])
     x = torch.baddbmm(bias2[..., None], second.unflatten(1, (channels, channels)), x).relu_()
     x = torch.baddbmm(bias3[..., None], third[:, None], x)
-    return x.view(kernels.shape[0], features.shape[1], features.shape[2])
+    return x.view(kernels.shape[0], height, width)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -49,13 +48,16 @@ def flatten_levels(maps: Sequence[Tensor]) -> Tensor:
 
 def patches_at(maps: Sequence[Tensor], images: Tensor, points: Tensor) -> Tensor:
     """The zero-padded 3x3 neighbourhoods of N points, given as (N,) indices: (N, 9, C)."""
-    neighbours, first = [], 0
-    for x in maps:
-        height, width = x.shape[-2:]
-        index = torch.arange(height * width, device=x.device).view(height, width) + first
-        index = F.pad(index, (1, 1, 1, 1), value=-1)
-        shifted = [index[dy : dy + height, dx : dx + width] for dy in range(3) for dx in range(3)]
-        neighbours.append(torch.stack(shifted, dim=-1).flatten(0, 1))
-        first = first + height * width
-    chosen = torch.cat(neighbours)[points]
-    return flatten_levels(maps)[images[:, None], chosen.clamp(min=0)] * (chosen >= 0)[..., None]
+    heights, widths = (
+        torch.stack([points.new_ones(()) * x.shape[axis] for x in maps]) for axis in (2, 3)
+    )
+    ends = (heights * widths).cumsum(0)
+    level = (points[:, None] >= ends).sum(1, keepdim=True)
+    height, width = heights[level], widths[level]
+    cell = points[:, None] - ends[level] + height * width
+    nine = torch.arange(9, device=points.device)
+    down, across = nine // 3 - 1, nine % 3 - 1
+    row, column = cell // width + down, cell % width + across
+    inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+    chosen = (points[:, None] + down * width + across) * inside
+    return flatten_levels(maps)[images[:, None], chosen] * inside[..., None]

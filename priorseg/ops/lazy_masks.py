@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from priorseg.ops.losses import in_float32
 
 _MOST_TAPS = 4  # cells that one output reads, along an axis
 _SOFT_AT_ONCE = 8
@@ -49,7 +52,7 @@ class LazyMasks:
 
     def probabilities(self) -> Tensor:
         """(N, H, W)."""
-        with torch.autocast(self.grids.device.type, enabled=False):
+        with in_float32(self.grids):
             return self.rows @ (self.grids @ self.columns.transpose(-1, -2))
 
     def in_chunks(self) -> Iterator[Tensor]:
@@ -119,6 +122,8 @@ def crops_of(masks: LazyMasks | Tensor) -> Iterator[Crop]:
     if isinstance(masks, LazyMasks):
         yield from (x._replace(pixels=x.pixels.cpu()) for x in masks.crops())
         return
-    for mask in masks.cpu().numpy():
-        ys, xs = (np.flatnonzero(mask.any(axis)).tolist() or [0, -1] for axis in (1, 0))
-        yield Crop(ys[0], xs[0], torch.from_numpy(mask[ys[0] : ys[-1] + 1, xs[0] : xs[-1] + 1]))
+    pixels = np.ascontiguousarray(masks.cpu().numpy())
+    for mask, rows in zip(pixels, pixels.any(2), strict=True):
+        band = mask[rows.argmax() : len(rows) - rows[::-1].argmax()]
+        left, _, width, height = cv2.boundingRect(band.view(np.uint8))
+        yield Crop(int(rows.argmax()), left, torch.from_numpy(band[:height, left : left + width]))

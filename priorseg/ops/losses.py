@@ -1,6 +1,7 @@
 """Losses, and the geometry of boxes given as (l, t, r, b) distances from a point."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 import torch.distributed as dist
@@ -10,6 +11,11 @@ from torchvision.ops import sigmoid_focal_loss
 # A classifier that starts at probability 0.01 is not swamped by the background (Lin et al. 2017).
 FOCAL_BIAS = -math.log(99)
 BACKGROUND = -1
+
+
+def in_float32(like: Tensor) -> AbstractContextManager[object]:
+    """Turns mixed precision off on that tensor's device."""
+    return nullcontext() if like.is_meta else torch.autocast(like.device.type, enabled=False)
 
 
 def per_rank(count: Tensor, least: float = 1) -> Tensor:
@@ -58,6 +64,6 @@ def iou_and_giou(predicted: Tensor, target: Tensor, smoothing: float = 0) -> tup
 
 
 def dice_loss(probabilities: Tensor, targets: Tensor) -> Tensor:
-    """(N, h, w) and (N, h, w) -> (N,)."""
+    """(N, h, w) and (N, h, w) targets of 0 and 1 -> (N,)."""
     y, t = probabilities.flatten(1), targets.flatten(1)
-    return 1 - 2 * (y * t).sum(1) / (y.square().sum(1) + t.square().sum(1) + 1e-5)
+    return 1 - 2 * (y * t).sum(1) / (y.norm(dim=1).square() + t.sum(1) + 1e-5)

@@ -11,14 +11,13 @@ Letters: B images, C channels, K classes, P points.
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from priorseg.errors import UserError, require_choice
 from priorseg.ops.conv import normal_start, same_conv
 from priorseg.ops.grids import Points, flatten_levels, pyramid_points
-from priorseg.ops.losses import FOCAL_BIAS, count_positives, focal_loss
+from priorseg.ops.losses import FOCAL_BIAS, count_positives, focal_loss, in_float32
 
 
 class SubGrid(NamedTuple):
@@ -108,7 +107,7 @@ class SGFEM(nn.Module):
         finer = pyramid_points(logits, strides[:-1])
         # Cell j holds the finer map's cell j + 1, and serves the coarser level's objects.
         points = Points(finer.xy + finer.strides[:, None], finer.strides * 2, finer.levels + 1)
-        with torch.autocast(finer.xy.device.type, enabled=False):
+        with in_float32(finer.xy):
             labels = label(points)
             loss = focal_loss(flatten_levels(logits), labels) / count_positives(labels)
         return self.aux_weight * loss

@@ -9,6 +9,7 @@ The first network is trained, then frozen; the second is trained on K(I, M).
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from detectron2.layers import Conv2d
 from torch import Tensor, nn
 
@@ -30,6 +31,7 @@ class SODet(nn.Module):
         binary: threshold the map at 0.5 (table 4.1).
         min_score: detections below it are left out of the map.
         swap_channels: `first` takes the colours in the reverse of `second`'s order.
+        first_scale: `first` sees the image at this share of its size, which is quicker.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class SODet(nn.Module):
         binary: bool = False,
         min_score: float = 0.4,
         swap_channels: bool = False,
+        first_scale: float = 1.0,
     ) -> None:
         super().__init__()
         require_choice("SODet's fusion", fusion, _EXTRA_CHANNELS)
@@ -48,7 +51,9 @@ class SODet(nn.Module):
             raise UserError(f"SODet's step 1 must predict masks; {type(first).__name__} does not.")
         self.first, self.second = first.requires_grad_(False).eval(), second
         self.fusion, self.binary, self.min_score = fusion, binary, min_score
-        self.swap_channels = swap_channels
+        if not 0 < first_scale <= 1:
+            raise UserError(f"SODet's first_scale is {first_scale}, but must be a share up to 1.")
+        self.swap_channels, self.first_scale = swap_channels, first_scale
         if _EXTRA_CHANNELS[fusion]:
             _widen_input(second, fusion)
 
@@ -69,14 +74,23 @@ class SODet(nn.Module):
         if not batched_inputs:
             return []
         images = [x["image"].flip(0) if self.swap_channels else x["image"] for x in batched_inputs]
-        found = self.first.soft_masks([{"image": image} for image in images], self.min_score)
+        seen = [self._shrunk(x) for x in images]
+        found = self.first.soft_masks([{"image": image} for image in seen], self.min_score)
         maps = []
-        for image, chunks in zip(images, found, strict=True):
-            prior = self.second.pixel_mean.new_zeros(image.shape[1:])
+        for image, small, chunks in zip(images, seen, found, strict=True):
+            prior = self.second.pixel_mean.new_zeros(small.shape[1:])
             for masks in chunks:
                 prior = torch.maximum(prior, masks.amax(0))
+            if small is not image:
+                prior = F.interpolate(prior[None, None], image.shape[1:], mode="bilinear")[0, 0]
             maps.append(prior)
         return maps
+
+    def _shrunk(self, image: Tensor) -> Tensor:
+        if self.first_scale == 1:
+            return image
+        size = [(side * round(100 * self.first_scale) + 99) // 100 for side in image.shape[1:]]
+        return F.interpolate(image[None].float(), size, mode="bilinear")[0]
 
     def fuse(self, image: Tensor, prior: Tensor) -> Tensor:
         """K(I, M) on raw pixels: (3, H, W) and (H, W) -> (3, 4 or 6, H, W)."""

@@ -69,4 +69,4 @@ def _tile(inputs: dict[str, Any], classes: list[str], caption: str) -> Image.Ima
     picture = draw(inputs["image"].permute(1, 2, 0).numpy(), shown, classes, enlarge=False)
     painter = Painter(np.asarray(ImageOps.pad(Image.fromarray(picture), _TILE, color="gainsboro")))
     painter.draw_text(caption, (0, _TILE[1]), font_size=14, color=(1, 1, 1))
-    return Image.fromarray(painter.img)
+    return Image.fromarray(painter.get_image())

@@ -47,7 +47,7 @@ def describe_model(path: StrPath) -> dict[str, Any]:
         "preprocessing": asdict(conventions) | card.preprocessing,
         "validation": card.scores,
         "threshold": card.threshold,
-        "held_out": card.held_out,
+        "held_out": card.held_out and card.held_out | {"images": len(card.held_out["images"])},
     }
 
 

@@ -114,9 +114,9 @@ class PAFPN(Backbone):
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         *finer, x = self.bottom_up(images)
         narrowed = []
-        for narrow, merge in zip(self.narrow, self.to_finer, strict=True):
+        for narrow, merge, skip in zip(self.narrow, self.to_finer, finer[::-1], strict=True):
             narrowed.append(narrow(x))
-            x = merge(torch.cat([F.interpolate(narrowed[-1], scale_factor=2), finer.pop()], dim=1))
+            x = merge(torch.cat([F.interpolate(narrowed[-1], scale_factor=2), skip], dim=1))
         maps = [x]
         for halve, merge in zip(self.halve, self.to_coarser, strict=True):
             maps.append(merge(torch.cat([halve(maps[-1]), narrowed.pop()], dim=1)))

@@ -1,6 +1,6 @@
 """The controller, and the masks that its kernels draw.
 
-Letters: N instances, C channels of mask features, h x w their size.
+Letters: B images, N instances, C channels of mask features, h x w their size.
 """
 
 from collections.abc import Sequence
@@ -34,8 +34,10 @@ class DynamicMaskHead(nn.Module):
         weight = self.controller.weight.permute(0, 2, 3, 1).flatten(1)
         return F.linear(patches, weight, self.controller.bias)
 
-    def forward(self, features: Tensor, stride: int, kernels: Tensor, points: Points) -> Tensor:
-        """One image's (C, h, w) features at `stride` -> N masks' probabilities at stride 4."""
+    def forward(
+        self, features: Tensor, stride: int, images: Tensor, kernels: Tensor, points: Points
+    ) -> Tensor:
+        """(B, C, h, w) features at `stride` -> N masks' probabilities at stride 4."""
         reaches = self.reach * points.strides
-        logits = dynamic_mask_logits(features.float(), stride, kernels, points.xy, reaches)
+        logits = dynamic_mask_logits(features.float(), stride, images, kernels, points.xy, reaches)
         return aligned_upsample(logits, stride // MASK_STRIDE).sigmoid()

@@ -3,6 +3,7 @@
 Letters: B images, K classes, P points over all levels, G objects an image, N detections.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -34,14 +35,22 @@ class GroundTruth(NamedTuple):
     boxes: Tensor  # (B, G, 4) XYXY
     classes: Tensor  # (B, G)
     centers: Tensor  # (B, G, 2)
+    masks: Tensor | None = None  # (B, G, h, w) booleans at stride 4 of the padded batch
+    mask_sizes: Tensor | None = None  # (B, 2): each image's own h and w
 
     @classmethod
-    def of(cls, instances: list[Instances], device: torch.device) -> "GroundTruth":
-        """An object's centre is its `gt_centers` if it has one, else its box's."""
+    def of(
+        cls, instances: list[Instances], device: torch.device, multiple: int = 1
+    ) -> "GroundTruth":
+        """An object's centre is its `gt_centers` if it has one, else its box's.
+
+        Args:
+            multiple: of which G is one, at least once.
+        """
+        slots = math.ceil(max(1, *map(len, instances)) / multiple) * multiple
 
         def padded(values: list[Tensor], fill: int) -> Tensor:
-            # The spare entry keeps G above 0 when no image has an object.
-            spare = values[0].new_zeros(1, *values[0].shape[1:])
+            spare = values[0].new_zeros(slots, *values[0].shape[1:])
             batch = pad_sequence([*values, spare], batch_first=True, padding_value=fill)
             return batch[:-1].to(device, non_blocking=True)
 

@@ -3,11 +3,10 @@
 Letters: B images, P points over all levels, N instances, H x W an input image.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from detectron2.structures import BitMasks, Instances, PolygonMasks
 from torch import Tensor
 
@@ -15,7 +14,7 @@ from priorseg.errors import UserError
 from priorseg.modeling import batching
 from priorseg.modeling.condinst.mask_branch import MaskBranch
 from priorseg.modeling.condinst.mask_head import DynamicMaskHead
-from priorseg.modeling.dense.structures import Assignment, DenseOutputs, Detections
+from priorseg.modeling.dense.structures import Assignment, DenseOutputs, Detections, GroundTruth
 from priorseg.modeling.layers import accelerate
 from priorseg.modeling.meta_arch.fcos import FCOS
 from priorseg.ops.lazy_masks import LazyMasks
@@ -46,30 +45,36 @@ class CondInst(FCOS):
         self.max_masks = max_masks
         accelerate(self)
 
-    def losses(self, dense: DenseOutputs, instances: list[Instances]) -> dict[str, Tensor]:
-        return super().losses(dense, [self._targets(x) for x in instances])
-
     soft_masks = batching.soft_masks
 
-    def _masks(self, dense: DenseOutputs, points: list[Tensor]) -> Iterator[Tensor]:
-        """Each image's masks at its (N,) points: (N, h, w) probabilities, float32, stride 4."""
+    def ground_truth(self, instances: list[Instances], images: Tensor) -> GroundTruth:
+        instances = [self._targets(x) for x in instances]
+        truth, cells = super().ground_truth(instances, images), images.shape[2:]
+        masks = images.new_zeros(
+            *truth.classes.shape, *(x // MASK_STRIDE for x in cells), dtype=torch.bool
+        )
+        for slots, own in zip(masks, (x.gt_mask_targets for x in instances), strict=True):
+            slots[tuple(map(slice, own.shape))] = own.to(masks.device, non_blocking=True)
+        sizes = torch.tensor([x.gt_mask_targets.shape[1:] for x in instances])
+        return truth._replace(masks=masks, mask_sizes=sizes.to(masks.device, non_blocking=True))
+
+    def _masks(self, dense: DenseOutputs, images: Tensor, points: Tensor) -> Tensor:
+        """The masks at (N,) points of (N,) images: (N, h, w) probabilities, float32, stride 4."""
         features = self.mask_branch(dense.features)
-        images = torch.cat([torch.full_like(at, image) for image, at in enumerate(points)])
         with self._float32():
-            kernels = self.mask_head.kernels(dense.box_tower, images, torch.cat(points))
-        first = 0
-        for image, at in enumerate(points):
-            own, first = kernels[first : first + at.shape[0]], first + at.shape[0]
-            with self._float32():
-                masks = self.mask_head(features[image], self.strides[0], own, dense.points.take(at))
-            yield masks
+            kernels = self.mask_head.kernels(dense.box_tower, images, points)
+            return self.mask_head(
+                features, self.strides[0], images, kernels, dense.points.take(points)
+            )
 
     def _select(self, dense: DenseOutputs, min_scores: Sequence[float]) -> list[Detections]:
         detections = super()._select(dense, min_scores)
         # One spare point, since OpenVINO's int8 matrix products fail on none.
-        points = [torch.cat([x.points, x.points.new_zeros(1)]) for x in detections]
-        masks = (x[:-1] for x in self._masks(dense, points))
-        return [found._replace(masks=own) for found, own in zip(detections, masks, strict=True)]
+        points, spare = [x.points for x in detections], detections[0].points.new_zeros(1)
+        images = [torch.full_like(own, image) for image, own in enumerate(points)]
+        masks = self._masks(dense, torch.cat([*images, spare]), torch.cat([*points, spare]))[:-1]
+        shares = batching.per_image(masks, points)
+        return [found._replace(masks=own) for found, own in zip(detections, shares, strict=True)]
 
     def _instances(self, found: Detections, inputs: dict[str, Any]) -> Instances:
         instances = super()._instances(found, inputs)
@@ -94,29 +99,24 @@ class CondInst(FCOS):
         )
 
     def _mask_losses(
-        self, dense: DenseOutputs, instances: list[Instances], assignment: Assignment
+        self, dense: DenseOutputs, truth: GroundTruth, assignment: Assignment
     ) -> dict[str, Tensor]:
-        points = self._sample_positives(assignment.labels != BACKGROUND)
-        dice, boundary = [], []
-        for image, masks in enumerate(self._masks(dense, points)):
-            objects = assignment.objects[image, points[image]]
-            targets = instances[image].gt_mask_targets.to(masks.device, non_blocking=True)[objects]
-            height, width = targets.shape[1:]
-            padding = (0, masks.shape[2] - width, 0, masks.shape[1] - height)
-            dice.append(dice_loss(masks, F.pad(targets, padding).float()))
-            if self.glrdn is not None:
-                boundary.append(self.glrdn(masks[:, :height, :width], targets))
-        count = per_rank(self.pixel_mean.new_full((), sum(map(len, points))))
-        terms = {"loss_mask": dice, "loss_glrdn": boundary}
-        return {name: torch.cat(parts).sum() / count for name, parts in terms.items() if parts}
+        assert truth.masks is not None and truth.mask_sizes is not None
+        images, points, counts = self._sample_positives(assignment.labels != BACKGROUND)
+        masks = self._masks(dense, images, points)
+        targets = truth.masks[images, assignment.objects[images, points]].float()
+        terms = {"loss_mask": dice_loss(masks, targets)}
+        if self.glrdn is not None:
+            terms["loss_glrdn"] = self.glrdn(masks, targets, truth.mask_sizes[images])
+        total = per_rank(counts.sum())
+        return {name: (term * counts).sum() / total for name, term in terms.items()}
 
-    def _sample_positives(self, positive: Tensor) -> list[Tensor]:
-        """(B, P) flags -> each image's indices, `max_masks` in all at most."""
+    def _sample_positives(self, positive: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """(B, P) flags -> (N,) images, (N,) points, and (N,) weights that are 0 on fillers."""
         draws = torch.where(positive, torch.rand_like(positive, dtype=torch.float32), -1.0)
         best, index = draws.flatten().topk(min(self.max_masks, draws.numel()))
-        # The loss's one wait for the device: the masks' shapes depend on these counts.
-        chosen = torch.where(best >= 0, index, -1).cpu()
-        chosen = chosen[chosen >= 0].sort().values
-        counts = torch.bincount(chosen // positive.shape[1], minlength=len(positive)).tolist()
-        points = (chosen % positive.shape[1]).to(positive.device, non_blocking=True)
-        return list(points.split(counts))
+        counts = (best >= 0).float()
+        # Leaving the fillers out takes a look at the values: free on a CPU, a wait on a GPU.
+        if positive.is_cpu and not torch.compiler.is_compiling():
+            index, counts = index[best >= 0], counts[best >= 0]
+        return index // positive.shape[1], index % positive.shape[1], counts

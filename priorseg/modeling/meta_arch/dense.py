@@ -3,8 +3,10 @@
 Letters: B images, H x W their padded size.
 """
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from detectron2.modeling import Backbone
@@ -17,7 +19,19 @@ from priorseg.modeling.dense.selector import DetectionSelector
 from priorseg.modeling.dense.structures import DenseOutputs, Detections, GroundTruth
 from priorseg.modeling.fcos.criterion import FCOSCriterion
 from priorseg.ops.grids import Points, flatten_levels, pyramid_points
+from priorseg.ops.losses import in_float32
+from priorseg.ops.timing import Onset
 from priorseg.priors import SGFEM
+
+_OBJECT_BUCKET = 64
+
+
+class Compiled(NamedTuple):
+    """A detector's two tensor-only methods. They take the detector, so a copy can share them."""
+
+    dense: Callable[..., DenseOutputs]
+    losses: Callable[..., dict[str, Tensor]]
+    bucket: int  # a training batch's sides are padded to a multiple of it
 
 
 class DenseDetector(nn.Module):
@@ -30,6 +44,7 @@ class DenseDetector(nn.Module):
     """
 
     PREDICTIONS: ClassVar[tuple[str, str, str]]  # the head's names for class, box and quality
+    compiled: Compiled | None = None
 
     def __init__(
         self,
@@ -56,7 +71,12 @@ class DenseDetector(nn.Module):
         """Losses in training; else {"instances": ...} an image, at its "height" and "width"."""
         images = self.preprocess(batched_inputs)
         if self.training:
-            return self.losses(self.dense(images), [x["instances"] for x in batched_inputs])
+            truth = self.ground_truth([x["instances"] for x in batched_inputs], images)
+            if self.compiled is None or not torch.is_grad_enabled():
+                return self.training_losses(images, truth)
+            for onset in self._onsets():
+                onset.reached()
+            return self.compiled.losses(self, images, truth)
         detections = self.detect(images, [x.get("min_score", 0) for x in batched_inputs])
         pairs = zip(detections, batched_inputs, strict=True)
         with self._float32():
@@ -64,19 +84,31 @@ class DenseDetector(nn.Module):
 
     def preprocess(self, batched_inputs: Batch) -> Tensor:
         """(B, channels, H, W), normalised and padded."""
-        multiple = self.backbone.size_divisibility
+        multiple = self.compiled.bucket if self.compiled and self.training else 1
+        multiple = math.lcm(multiple, self.backbone.size_divisibility)
         return batch_images(batched_inputs, self.pixel_mean, self.pixel_std, multiple, self.padding)
 
     def detect(self, images: Tensor, min_scores: Sequence[float] = ()) -> list[Detections]:
         """The one inference path: tensors in, tensors out, on `preprocess`'s output."""
-        return self._select(self.dense(images), min_scores or [0] * len(images))
+        dense = self.compiled.dense(self, images) if self.compiled else self.dense(images)
+        return self._select(dense, min_scores or [0] * len(images))
 
     def dense(self, images: Tensor) -> DenseOutputs:
         """The network, on `preprocess`'s output."""
         raise NotImplementedError
 
-    def losses(self, dense: DenseOutputs, instances: list[Instances]) -> dict[str, Tensor]:
+    def ground_truth(self, instances: list[Instances], images: Tensor) -> GroundTruth:
+        return GroundTruth.of(instances, images.device, _OBJECT_BUCKET if self.compiled else 1)
+
+    def training_losses(self, images: Tensor, truth: GroundTruth) -> dict[str, Tensor]:
+        """Tensors in, tensors out. Off a CPU, no shape and no branch depends on their values."""
+        return self.losses(self.dense(images), truth)
+
+    def losses(self, dense: DenseOutputs, truth: GroundTruth) -> dict[str, Tensor]:
         raise NotImplementedError
+
+    def _onsets(self) -> list[Onset]:
+        return [x for part in self.modules() for x in vars(part).values() if isinstance(x, Onset)]
 
     def _pyramid(self, images: Tensor) -> list[Tensor]:
         maps = self.backbone(images)
@@ -124,5 +156,5 @@ class DenseDetector(nn.Module):
         masks = {} if found.masks is None else {"pred_masks": found.masks}
         return in_picture(inputs, found.boxes, **fields, **masks)
 
-    def _float32(self) -> torch.autocast:
-        return torch.autocast(self.pixel_mean.device.type, enabled=False)
+    def _float32(self) -> AbstractContextManager[object]:
+        return in_float32(self.pixel_mean)

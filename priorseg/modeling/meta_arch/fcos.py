@@ -3,7 +3,6 @@
 from copy import deepcopy
 from typing import Any
 
-from detectron2.structures import Instances
 from torch import Tensor
 
 from priorseg.modeling.dense.structures import Assignment, DenseOutputs, GroundTruth
@@ -45,16 +44,15 @@ class FCOS(DenseDetector):
             maps = {name: finest[name] + coarse[name] for name in finest}
         return self._outputs(features, maps, self.decoder)
 
-    def losses(self, dense: DenseOutputs, instances: list[Instances]) -> dict[str, Tensor]:
-        truth = GroundTruth.of(instances, self.pixel_mean.device)
+    def losses(self, dense: DenseOutputs, truth: GroundTruth) -> dict[str, Tensor]:
         assignment = self.criterion.assign(dense.points, truth)
         with self._float32():
             losses = self.criterion(dense, truth, assignment, self.decoder.units(dense.points))
         losses |= self._sgfem_losses(dense, truth, self.criterion)
-        return losses | self._mask_losses(dense, instances, assignment)
+        return losses | self._mask_losses(dense, truth, assignment)
 
     def _mask_losses(
-        self, dense: DenseOutputs, instances: list[Instances], assignment: Assignment
+        self, dense: DenseOutputs, truth: GroundTruth, assignment: Assignment
     ) -> dict[str, Tensor]:
         return {}
 

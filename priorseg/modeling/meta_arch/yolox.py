@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from detectron2.structures import Instances
 from torch import Tensor
 
 from priorseg.modeling.dense.structures import DenseOutputs, GroundTruth
@@ -29,8 +28,7 @@ class YOLOX(DenseDetector):
         maps = self.head(self._pyramid(images))
         return self._outputs(maps["stem"], maps, decode)
 
-    def losses(self, dense: DenseOutputs, instances: list[Instances]) -> dict[str, Tensor]:
-        truth = GroundTruth.of(instances, self.pixel_mean.device)
+    def losses(self, dense: DenseOutputs, truth: GroundTruth) -> dict[str, Tensor]:
         with self._float32():
             losses = self.criterion(dense, truth)
         return losses | self._sgfem_losses(dense, truth, self.sub_grid_rule)

@@ -12,13 +12,10 @@ from detectron2.modeling import poolers, proposal_generator, roi_heads
 from detectron2.structures import Boxes, Instances, pairwise_iou
 from torch import Tensor, nn
 
+from priorseg.modeling.batching import per_image
 from priorseg.ops.losses import per_rank
 
 _OBJECTS_AT_ONCE = 32
-
-
-def per_image(rows: Tensor, images: Sequence[Instances]) -> Sequence[Tensor]:
-    return [rows] if len(images) == 1 else rows.split([len(x) for x in images])
 
 
 class RPN(proposal_generator.RPN):

@@ -13,7 +13,7 @@ from detectron2.modeling.roi_heads.roi_heads import select_foreground_proposals
 from detectron2.structures import Boxes, Instances, pairwise_iou
 from torch import Tensor, nn
 
-from priorseg.modeling.rcnn.boxes import per_image
+from priorseg.modeling.batching import per_image
 from priorseg.ops.losses import per_rank
 from priorseg.priors import GLRDN
 

@@ -25,7 +25,7 @@ class SharedMasks:
         return SharedMasks(self.pixels, self.objects[index])
 
     def to(self, device: torch.device) -> "SharedMasks":
-        return SharedMasks(self.pixels.to(device), self.objects.to(device))
+        return SharedMasks(*(x.to(device, non_blocking=True) for x in (self.pixels, self.objects)))
 
     def crop_and_resize(self, boxes: Tensor, mask_size: int) -> Tensor:
         """(N, 4) XYXY boxes -> (N, M, M) booleans."""

@@ -6,7 +6,6 @@ Letters: B images, K classes, P points over all levels, G objects an image.
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import box_iou
 
@@ -39,7 +38,7 @@ class SimOTA(nn.Module):
         return Assignment(*map(torch.stack, zip(*images, strict=True)))
 
     def _assign(self, dense: DenseOutputs, batch: GroundTruth, image: int) -> Assignment:
-        truth = GroundTruth(*(x[image, None] for x in batch))
+        truth = GroundTruth(*(x[image, None] for x in (batch.boxes, batch.classes, batch.centers)))
         boxes, classes = truth.boxes[0], truth.classes[0]
         real = (classes != BACKGROUND) & (boxes[:, 2:] > boxes[:, :2]).all(1)
         inside, near = (
@@ -50,7 +49,7 @@ class SimOTA(nn.Module):
         allowed = ((inside | near) & real).any(1, keepdim=True) & real
 
         iou = torch.where(allowed, box_iou(dense.points.boxes(dense.distances[image]), boxes), 0.0)
-        cost = _class_cost(dense, image)[:, classes] - self.iou_weight * (iou + 1e-8).log()
+        cost = _class_cost(dense, image, classes) - self.iou_weight * (iou + 1e-8).log()
         cost = torch.where(allowed, cost + _OUTSIDE * ~(inside & near), math.inf)
 
         most = min(self.most_points, len(cost))
@@ -64,13 +63,10 @@ class SimOTA(nn.Module):
         return Assignment(objects, torch.where(claims > 0, classes[objects], BACKGROUND))
 
 
-def _class_cost(dense: DenseOutputs, image: int) -> Tensor:
-    """Each point's summed cross-entropy if it were of each class: (P, K)."""
+def _class_cost(dense: DenseOutputs, image: int, classes: Tensor) -> Tensor:
+    """Each point's summed cross-entropy if it were of each of the (G,) classes: (P, G)."""
     objectness = dense.quality_logits[image, :, None].sigmoid()
     # A diverged network must reach the trainer's check of the losses, not fail in here.
     scores = (dense.class_logits[image].sigmoid() * objectness).sqrt().nan_to_num()
-    absent, present = (
-        F.binary_cross_entropy(scores, torch.full_like(scores, target), reduction="none")
-        for target in (0, 1)
-    )
-    return absent.sum(1, keepdim=True) - absent + present
+    absent, present = (-x.log().clamp(min=-100) for x in (1 - scores, scores[:, classes]))
+    return absent.sum(1, keepdim=True) - absent[:, classes] + present
