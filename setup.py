@@ -8,7 +8,7 @@ VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "priorseg/__init__.py").re
 EXTRAS = {
     "cityscapes": ["cityscapesscripts"],
     "onnx": ["onnx", "onnxruntime"],
-    "openvino": ["nncf>=3.5", "onnx", "openvino"],
+    "openvino": ["nncf>=3.5", "onnx", "openvino<2027"],
     "video": ["av>=14.1"],
 }
 

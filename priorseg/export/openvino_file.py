@@ -2,6 +2,7 @@
 
 import logging
 import math
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -36,8 +37,9 @@ def write(
         model = _quantized(model.clone(), calibration)  # The copy has no loose nodes.
     # Left to itself, OpenVINO computes even boxes and indices in bfloat16.
     coarse = set() if precision == "float32" else _network(model)
-    for node in model.get_ordered_ops():
-        if node.get_name() not in coarse:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # The mark is to go in OpenVINO 2027.
+        for node in (x for x in model.get_ordered_ops() if x.get_name() not in coarse):
             node.get_rt_info()["precise_0"] = ""
     for key, value in (notes | {"precision": precision}).items():
         model.set_rt_info(value, key)

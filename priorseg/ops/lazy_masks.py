@@ -66,9 +66,10 @@ class LazyMasks:
 
     def tensor(self) -> Tensor:
         """(N, H, W) booleans."""
-        if torch.jit.is_tracing():
-            return self.probabilities() > 0.5
-        shape = (len(self), self.rows.shape[-2], self.columns.shape[-2])
+        shape = (self.grids.shape[0], self.rows.shape[-2], self.columns.shape[-2])
+        if torch.jit.is_tracing():  # Flat, or OpenVINO reorders the masks there and back.
+            flat = self.probabilities().reshape(shape[0], shape[1] * shape[2])
+            return (flat > 0.5).reshape(shape)
         if self.grids.is_cpu:  # NumPy's zeros take no memory until they are written to.
             masks = torch.from_numpy(np.zeros(shape, bool))
         else:
@@ -122,8 +123,8 @@ def crops_of(masks: LazyMasks | Tensor) -> Iterator[Crop]:
     if isinstance(masks, LazyMasks):
         yield from (x._replace(pixels=x.pixels.cpu()) for x in masks.crops())
         return
-    pixels = np.ascontiguousarray(masks.cpu().numpy())
-    for mask, rows in zip(pixels, pixels.any(2), strict=True):
+    masks = masks.cpu().contiguous()
+    for mask, rows in zip(masks.numpy(), masks.view(torch.uint8).amax(2).numpy(), strict=True):
         band = mask[rows.argmax() : len(rows) - rows[::-1].argmax()]
         left, _, width, height = cv2.boundingRect(band.view(np.uint8))
         yield Crop(int(rows.argmax()), left, torch.from_numpy(band[:height, left : left + width]))

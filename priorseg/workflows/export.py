@@ -169,7 +169,10 @@ def _compare(
                 f"The export fails on {rgb.shape}, so nothing was written: {error}"
             ) from error
         ours = ours[ours.scores >= min_score]
-        counts += [count_strays(ours, theirs, tolerance), count_strays(theirs, ours, tolerance)]
+        own = tolerance
+        if tolerance is COARSE and len(ours) >= model.cap:  # Those near the last may be cut off.
+            own = COARSE._replace(least_score=float(ours.scores.min()) + COARSE.score)
+        counts += [count_strays(ours, theirs, own), count_strays(theirs, ours, own)]
     strays, total = np.sum(counts, axis=0)
     if strays > tolerance.strays * total + tolerance.spare:
         raise UserError(
