@@ -65,21 +65,29 @@ class Models:
     def ours(self, name: str, work: Work, **options: Any) -> Cost:
         return self.cost(partial(ours.step, name, **options), work)
 
-    def versus(self, title: str, name: str, work: Work, peer: Any, target: float) -> str:
+    def versus(
+        self,
+        title: str,
+        name: str,
+        work: Work,
+        peer: Any,
+        target: float,
+        memory: float | None = None,
+    ) -> str:
         """`peer` is None where it is not installed."""
         own = self.ours(name, work)
         if peer is None:
             return within(title, own)
         is_coarse = self.device == "cpu" and Runtime("cpu").precision != "float32"
         exact = self.ours(name, work, precision="float32") if is_coarse else None
-        return faster(title, own, self.cost(peer, work), target, exact)
+        return faster(title, own, self.cost(peer, work), target, exact, memory)
 
     def condinst(self) -> Iterator[str]:
         peer = find_spec("adet") and peers.adelaidet
         targets = (3.5, 5, 2.3) if self.device == "cpu" else (4, 4, 3)
         rows = {"predict 800x1067": PREDICT, "predict 1024x2048": LARGE, "train": TRAIN}
-        for (title, work), target in zip(rows.items(), targets, strict=True):
-            yield self.versus(f"CondInst, {title}", "condinst_r50", work, peer, target)
+        for (title, work), *target in zip(rows.items(), targets, (None, 0.5, 0.6), strict=True):
+            yield self.versus(f"CondInst, {title}", "condinst_r50", work, peer, *target)
 
     def compiled(self) -> Iterator[str]:
         for title, work in (("predict", PREDICT), ("train", TRAIN)):

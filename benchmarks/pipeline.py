@@ -48,7 +48,7 @@ class Pipeline:
     scored_images: int
 
     def loading(self) -> Iterator[str]:
-        file = write_coco_like(self.folder / "mapping", 200, 1460)
+        file = write_coco_like(self.folder / "mapping", 100, 730)
         Image.fromarray(ours.picture(HEIGHT, WIDTH)).save(
             next(file.parent.glob("images/*"))
         )  # and its links
@@ -109,11 +109,12 @@ class Pipeline:
 
 def _each(mapper: Callable[[Any], Any], records: list[Any]) -> float:
     torch.set_num_threads(1)  # as in a worker
-    mapper(records[0])
-    start = time.perf_counter()
-    for record in records:
-        mapper(record)
-    return (time.perf_counter() - start) / len(records)
+
+    def epoch() -> None:
+        for record in records:
+            mapper(record)
+
+    return timed(epoch, "cpu", seconds=10) / len(records)
 
 
 def _map_ours(file: Path, priors: list[str]) -> float:

@@ -12,11 +12,22 @@ HEADER = "| Work | Ours | Beside | Ratio | Target | Met | Ratio in float32 |\n" 
 
 
 def faster(
-    work: str, ours: Cost, peer: Cost, target: float | None, exact: Cost | None = None
+    work: str,
+    ours: Cost,
+    peer: Cost,
+    target: float | None,
+    exact: Cost | None = None,
+    memory: float | None = None,
 ) -> str:
     """The ratio is how many times as fast as `peer` ours is. `exact` is ours in float32."""
     ratio = peer.seconds / ours.seconds
     verdict = ["", ""] if target is None else [f"{target:g}x", _yes(ratio >= target)]
+    if memory is not None:
+        share = ours.gigabytes / peer.gigabytes
+        verdict = [
+            f"{verdict[0]}; {memory:.0%} of the memory",
+            f"{verdict[1]}; {_yes(share <= memory)}, {share:.0%}",
+        ]
     in_float32 = f"{peer.seconds / exact.seconds:.1f}x" if exact else ""
     return _row(work, _text(ours), _text(peer), f"{ratio:.1f}x", *verdict, in_float32)
 

@@ -1,6 +1,7 @@
 """Where a model runs and at what precision."""
 
 import ctypes
+import gc
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -27,13 +28,14 @@ class Runtime:
         except (RuntimeError, AssertionError) as error:
             raise UserError(f"Cannot use the device {device!r} ({error}). Try cpu.") from error
         self.precision = _fastest_precision(self.device) if precision == "auto" else precision
+        self.dtype = _DTYPES[self.precision]
         if self.device.type == "cpu":
             _keep_freed_memory()
 
     def autocast(self) -> AbstractContextManager[object]:
         if self.precision == "float32":
             return torch.autocast(self.device.type, enabled=False)
-        return torch.autocast(self.device.type, _DTYPES[self.precision])
+        return torch.autocast(self.device.type, self.dtype)
 
     @contextmanager
     def repeatable(self) -> Iterator[None]:
@@ -52,6 +54,21 @@ class Runtime:
 
     def __str__(self) -> str:
         return f"{self.device} in {self.precision}"
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For making millions of objects, which would set the garbage collector off again and again."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        # This makes them old without walking them.
+        gc.freeze()
+        gc.unfreeze()
+        if collecting:
+            gc.enable()
 
 
 def _fastest_precision(device: torch.device) -> str:

@@ -113,3 +113,13 @@ def test_the_cache_is_used_and_is_never_stale(run, scenes, tmp_path):
     files.append(cached())
     os.utime(records[0]["file_name"], (1, 1))
     assert len({*files, cached()}) == 5
+
+
+def test_step_one_at_a_lower_resolution_gives_much_the_same_map(run, scenes):
+    model, inputs = read_model(run)[0], TEST_MAPPER(load_records(str(scenes), "val")[0])
+    [full] = model.prior_maps([inputs])
+    doubled = inputs["image"].repeat_interleave(2, 1).repeat_interleave(2, 2)
+    model.first_scale = 0.5
+    [halved] = model.prior_maps([{"image": doubled}])
+    assert halved.shape == doubled.shape[1:]
+    assert (halved[::2, ::2] - full).abs().mean() < 0.1 * full.mean()

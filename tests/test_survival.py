@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import random
 import resource
+import shutil
 import signal
 import time
 
@@ -199,6 +200,24 @@ def test_the_validation_loss_falls_and_changes_no_weight(scenes, tmp_path):
     assert_same_run(tmp_path / "true", tmp_path / "false")
 
 
+def test_an_image_lost_in_a_run_ends_it_and_its_workers(scenes, tmp_path, monkeypatch):
+    data, step = shutil.copytree(scenes, tmp_path / "data"), Trainer.run_step
+    cfg = short_config(data, tmp_path / "run", overrides=["dataloader.train.num_workers=2"])
+    monkeypatch.setattr(Trainer, "run_step", lambda x: (shutil.rmtree(data / "train"), step(x)))
+    with pytest.raises(UserError, match="Cannot read the image") as refusal:
+        train(cfg)
+    assert message_for(refusal.value).startswith("Cannot read the image")
+    assert not multiprocessing.active_children()
+
+
+def test_a_run_resumes_from_its_own_config(scenes, tmp_path, capsys):
+    train(short_config(scenes, tmp_path, ["gada", "glrdn"]))
+    run_cli("train", tmp_path / "config.yaml", "--resume --out", tmp_path)
+    printed = capsys.readouterr().err
+    assert "Resuming after iteration 4" in printed
+    assert "is now" not in printed
+
+
 def test_two_runs_cannot_share_a_folder(scenes, tmp_path):
     cfg, stepped = (
         short_config(scenes, tmp_path, overrides=["train.max_iter=9999"]),
@@ -212,6 +231,7 @@ def test_two_runs_cannot_share_a_folder(scenes, tmp_path):
             train(cfg, resume=True)
     finally:
         process.kill()
+        process.join()
 
 
 def test_a_run_folder_of_format_1_resumes_on_all_its_images(scenes, tmp_path, capsys):

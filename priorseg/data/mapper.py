@@ -84,7 +84,7 @@ class Mapper:
                     stored.resize((rgb.shape[1], rgb.shape[0]), Image.Resampling.BILINEAR)
                 )
         image = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR) if self.image_format == "BGR" else rgb
-        return Sample(image, objects, prior_map, self.mirrored)
+        return Sample(image, objects, prior_map, self.mirrored, quick=self.is_train)
 
     def _draw(self) -> Sample:
         record = self.records[np.random.randint(len(self.records))]

@@ -117,7 +117,9 @@ class Affine(T.Transform):
 
 
 def _blank(height: int, width: int, like: Sample) -> Sample:
-    return Sample(np.full((height, width, 3), BORDER_GRAY, np.uint8), mirrored=like.mirrored)
+    return Sample(
+        np.full((height, width, 3), BORDER_GRAY, np.uint8), mirrored=like.mirrored, quick=like.quick
+    )
 
 
 def _resize(sample: Sample, factor: float) -> np.ndarray:

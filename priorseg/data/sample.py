@@ -6,7 +6,10 @@ from typing import Any
 
 import cv2
 import numpy as np
+import torch
+import torch.nn.functional as F
 from detectron2.data import transforms as T
+from PIL import Image
 
 from priorseg.data import shapes
 
@@ -24,6 +27,7 @@ class Sample(T.AugInput):
 
     Args:
         mirrored: the class that each class becomes under a flip, where it changes.
+        quick: a resize may differ from Pillow's by a level, which training cannot tell.
     """
 
     image: np.ndarray
@@ -35,10 +39,12 @@ class Sample(T.AugInput):
         annotations: Sequence[dict[str, Any]] = (),
         prior_map: np.ndarray | None = None,
         mirrored: Mapping[int, int] | None = None,
+        quick: bool = False,
     ) -> None:
         boxes = np.array([x["bbox"] for x in annotations], float).reshape(-1, 4)
         super().__init__(image, boxes=boxes)
         self.prior_map, self.mirrored = prior_map, mirrored or {}
+        self.quick = quick
         self.classes = [x["category_id"] for x in annotations]
         self._outlines = [_Outline(x.get("segmentation"), []) for x in annotations]
         self._clip_boxes()
@@ -49,7 +55,7 @@ class Sample(T.AugInput):
             if resizes:
                 # Detectron2 rounds a very thin image's short side to nothing.
                 step.new_h, step.new_w = max(step.new_h, 1), max(step.new_w, 1)
-            self.image = step.apply_image(self.image)
+            self.image = self._moved_image(step)
             self.boxes = step.apply_box(self.boxes)
             if self.prior_map is not None:
                 # Resized smoothly, like a picture; spared changes of colour, like a label.
@@ -88,6 +94,23 @@ class Sample(T.AugInput):
         width, height = ((every.max(0) + 2).clip(corner + 1, limit).astype(int) - corner).tolist()
         rle = shapes.to_rle([(x - corner).ravel().tolist() for x in points], height, width)
         return int(corner[1]), int(corner[0]), shapes.decode(rle).view(bool)
+
+    def _moved_image(self, step: T.Transform) -> np.ndarray:
+        if self.image.dtype != np.uint8 or self.image.shape[2:] != (3,):
+            return step.apply_image(self.image)
+        if type(step) is T.HFlipTransform:
+            return cv2.flip(self.image, 1)  # NumPy's view is slow to copy.
+        if (
+            self.quick
+            and type(step) is T.ResizeTransform
+            and step.interp == Image.Resampling.BILINEAR
+        ):
+            pixels = torch.from_numpy(self.image.copy())[None].permute(0, 3, 1, 2)
+            pixels = F.interpolate(
+                pixels, (step.new_h, step.new_w), mode="bilinear", antialias=True
+            )
+            return pixels[0].permute(1, 2, 0).numpy()
+        return step.apply_image(self.image)
 
     def _clipped(self) -> np.ndarray:
         return self.boxes.clip(0, self.image.shape[1::-1] * 2)

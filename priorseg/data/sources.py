@@ -1,6 +1,5 @@
 """The one way in to data: a file, a folder of any known layout, or a name in the catalog."""
 
-import gc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, partial
@@ -20,6 +19,7 @@ from priorseg.data.objects import crowded_images
 from priorseg.data.yolo import YoloSource
 from priorseg.errors import UserError
 from priorseg.plain import to_plain
+from priorseg.runtime import collector_paused
 
 Readers = dict[str, Callable[[], Dataset]]
 HoldOut = Mapping[str, Any]  # "share" and "seed"
@@ -140,16 +140,7 @@ def _of_yolo(file: Path) -> Readers:
 
 
 def _read(reader: Callable[[], Dataset]) -> Dataset:
-    # Millions of new objects would set the collector off again and again, for half of the time.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with collector_paused():
         dataset = reader()
-    finally:
-        # This makes them old without walking them.
-        gc.freeze()
-        gc.unfreeze()
-        if collecting:
-            gc.enable()
     dataset.findings.problems += crowded_images(dataset.records)
     return dataset

@@ -1,5 +1,6 @@
 """Saving a run, and picking it up again."""
 
+import json
 import logging
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,7 +35,11 @@ _PIPELINE = (
 
 def settings_of(cfg: DictConfig) -> dict[str, Any]:
     settings = {key: OmegaConf.select(cfg, key) for key in _SETTINGS}
-    return settings | {key: repr(to_plain(OmegaConf.select(cfg, key))) for key in _PIPELINE}
+    return settings | {key: _text(OmegaConf.select(cfg, key)) for key in _PIPELINE}
+
+
+def _text(node: Any) -> str:
+    return json.dumps(to_plain(node), sort_keys=True, default=lambda x: type(x).__name__)
 
 
 @dataclass
@@ -71,7 +76,7 @@ class Checkpoint:
         for key, value in settings_of(cfg).items():
             if (before := self.settings.get(key, value)) == value:
                 continue
-            if key in _PIPELINE and ("None" in (before, value) or "augmentations" in key):
+            if key in _PIPELINE and ("null" in (before, value) or "augmentations" in key):
                 raise UserError(
                     f"{key} was {before}, and would now be {value}. Resume with the run's own "
                     "--with and --size, or from its config.yaml."

@@ -34,6 +34,10 @@ class Interrupts(HookBase):
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+        if (
+            self.received
+        ):  # It came as the run ended, and must keep SODet's next step from starting.
+            _stop(self.received)
 
     @contextmanager
     def between_steps(self) -> Iterator[None]:

@@ -127,8 +127,13 @@ def _grouped(images: Iterable[int], groups: list[bool], size: int) -> Iterator[l
 
 
 def _lazily(loader: Iterable[Any]) -> Batches:
-    for batch in loader:
-        yield batch.inputs if isinstance(batch, _Batch) else batch
+    batches = iter(loader)
+    try:
+        for batch in batches:
+            yield batch.inputs if isinstance(batch, _Batch) else batch
+    finally:
+        # A traceback can keep the workers alive until exit, where only SIGTERM would be tried.
+        getattr(batches, "_shutdown_workers", lambda: None)()
 
 
 def _settle_in(_worker: int) -> None:

@@ -10,7 +10,6 @@ import numpy as np
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.structures import Instances
 from detectron2.utils import comm
-from pycocotools import mask as coco_mask
 from tabulate import tabulate
 
 from priorseg.data import Dataset, open_dataset, shapes
@@ -19,6 +18,7 @@ from priorseg.errors import UserError, require_choice
 from priorseg.evaluation.cityscapes import OfficialCityscapes
 from priorseg.limits import cap_for
 from priorseg.ops.lazy_masks import crops_of
+from priorseg.runtime import collector_paused
 
 logger = logging.getLogger(__name__)
 Entry = dict[str, Any]
@@ -114,7 +114,8 @@ class COCOMetric(DatasetEvaluator):
             logger.warning("Masks are not scored, since %s has none.", unmasked[0])
         elif self.has_masks:
             kinds.append("segm")
-        scores = {kind: self._score(results, kind) for kind in kinds}
+        with collector_paused():
+            scores = {kind: self._score(results, kind) for kind in kinds}
         if self.official is not None:
             if self.has_masks:
                 scores["cityscapes"] = self.official.score(results)
@@ -135,13 +136,14 @@ class COCOMetric(DatasetEvaluator):
                     )
                     entry["segmentation"] = shapes.to_rle(shape, record["height"], record["width"])
                 measured = "segm" if "segmentation" in entry else "bbox"
-                truth.append(entry | {"area": x.get("area") or _area(entry, measured)})
+                truth.append(entry | {"area": x.get("area") or _areas([entry], measured)[0]})
         return truth
 
     def _score(self, results: list[Entry], kind: str) -> dict[str, float]:
         keys = ("image_id", "category_id", "score", "bbox", *["segmentation"] * (kind == "segm"))
-        results = [{key: x[key] for key in keys} | {"area": _area(x, kind)} for x in results]
-        truth = self._truth(kind)
+        results, truth = [{key: x[key] for key in keys} for x in results], self._truth(kind)
+        for result, area in zip(results, _areas(results, kind), strict=True):
+            result["area"] = area
         evaluation: Any = hotcoco.COCOeval(self._indexed(truth), self._indexed(results), kind)
         evaluation.params.maxDets = [self.max_detections]
         evaluation.evaluate()
@@ -206,7 +208,7 @@ def _xywh(box: list[float]) -> list[float]:
     return [box[0], box[1], box[2] - box[0], box[3] - box[1]]
 
 
-def _area(entry: Entry, kind: str) -> float:
-    if kind == "bbox":
-        return entry["bbox"][2] * entry["bbox"][3]
-    return float(coco_mask.area(entry["segmentation"]))
+def _areas(entries: list[Entry], kind: str) -> list[float]:
+    if kind == "bbox" or not entries:
+        return [x["bbox"][2] * x["bbox"][3] for x in entries]
+    return np.asarray(hotcoco.mask.area([x["segmentation"] for x in entries]), float).tolist()

@@ -118,7 +118,7 @@ class TorchPredictor(Predictor):
         self, model: nn.Module, card: ModelCard, runtime: Runtime, trust: Sequence[type] = ()
     ) -> None:
         super().__init__(card, detection_cap(model))
-        fold_norms(model)
+        fold_norms(model, runtime.dtype)
         self.model, self.runtime = model.to(runtime.device), runtime
         self.mapper = Mapper(
             is_train=False,

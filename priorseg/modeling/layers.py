@@ -36,10 +36,10 @@ class Conv2d(layers.Conv2d):
         return list(maps)
 
     @torch.no_grad()
-    def fold_for_good(self) -> None:
+    def fold_for_good(self, dtype: torch.dtype) -> None:
         weight, bias, self.norm = self._folded()
-        self.weight = nn.Parameter(weight, requires_grad=False)
-        self.bias = None if bias is None else nn.Parameter(bias, requires_grad=False)
+        self.weight = nn.Parameter(weight.to(dtype), requires_grad=False)
+        self.bias = None if bias is None else nn.Parameter(bias.to(dtype), requires_grad=False)
 
     def _folded(self) -> tuple[Tensor, Tensor | None, nn.Module | None]:
         """The kernel, the bias, and the norm that is left to apply."""
@@ -93,8 +93,12 @@ def _float32_input(_norm: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     return inputs[0].float()
 
 
-def fold_norms(model: nn.Module) -> None:
-    """Fold the norms once and for all. The model then predicts, but is not to be trained."""
+def fold_norms(model: nn.Module, dtype: torch.dtype = torch.float32) -> None:
+    """Fold the norms once and for all. The model then predicts, but is not to be trained.
+
+    Args:
+        dtype: what autocast would turn the kernels into at every call.
+    """
     for module in list(model.eval().modules()):
         if isinstance(module, Conv2d):
-            module.fold_for_good()
+            module.fold_for_good(dtype)

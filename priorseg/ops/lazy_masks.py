@@ -16,7 +16,6 @@ from torch import Tensor
 from priorseg.ops.losses import in_float32
 
 _MOST_TAPS = 4  # cells that one output reads, along an axis
-_SOFT_AT_ONCE = 8
 
 
 class Crop(NamedTuple):
@@ -56,13 +55,16 @@ class LazyMasks:
             return self.rows @ (self.grids @ self.columns.transpose(-1, -2))
 
     def in_chunks(self) -> Iterator[Tensor]:
-        """`probabilities`, a few at a time."""
+        """`probabilities`, one at a time."""
         if torch.jit.is_tracing():  # A graph has no loop; and an empty mask makes it never empty.
             blank = self.grids.new_zeros(1, self.rows.shape[-2], self.columns.shape[-2])
             yield torch.cat([self.probabilities(), blank])
             return
-        for first in range(0, len(self), _SOFT_AT_ONCE):
-            yield self[first : first + _SOFT_AT_ONCE].probabilities()
+        everywhere = torch.ones_like(self.grids, dtype=torch.bool)
+        for (top, left), pixels in self._windows(everywhere):
+            bottom, right = (x.shape[-2] for x in (self.rows, self.columns))
+            margins = (left, right - left - pixels.shape[1], top, bottom - top - pixels.shape[0])
+            yield (F.pad(pixels, margins) if any(margins) else pixels)[None]
 
     def tensor(self) -> Tensor:
         """(N, H, W) booleans."""
@@ -80,14 +82,18 @@ class LazyMasks:
 
     def crops(self) -> Iterator[Crop]:
         """An output is a weighted mean of a few cells, so it passes 0.5 only if one does."""
-        rows = _Axis.of(self.rows, self.grids.amax(2) > 0.5)
-        columns = _Axis.of(self.columns, self.grids.amax(1) > 0.5)
+        for corner, pixels in self._windows(self.grids > 0.5):
+            yield Crop(*corner, pixels > 0.5)
+
+    def _windows(self, cells: Tensor) -> Iterator[tuple[tuple[int, int], Tensor]]:
+        """Each mask's top and left, and its probabilities, where they read the (N, h, w) cells."""
+        flags = cells.view(torch.uint8)
+        rows, columns = _Axis.of(self.rows, flags.amax(2)), _Axis.of(self.columns, flags.amax(1))
         for grid, down, across in zip(self.grids, rows, columns, strict=True):
-            if not (len(down.cells) and len(across.cells)):
-                yield Crop(0, 0, grid.new_zeros(0, 0, dtype=torch.bool))
+            if len(down.cells) and len(across.cells):
+                yield (down.first, across.first), down.resample(across.resample(grid.T).T)
             else:
-                pixels = down.resample(across.resample(grid.T).T) > 0.5
-                yield Crop(down.first, across.first, pixels)
+                yield (0, 0), grid.new_zeros(0, 0)
 
 
 class _Axis(NamedTuple):

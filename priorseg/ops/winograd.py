@@ -18,7 +18,7 @@ BLOCK = 4
 # Small numbers and their reciprocals keep the rounding error near 1e-6 of the output's range.
 _NODES = (0.0, 1.0, -1.0, 0.5, -2.0, 2.0, -0.5)
 # Below these sizes the transforms cost more than the multiplications that they save.
-_MIN_CHANNELS = 64
+_MIN_CHANNELS = 256
 _MIN_TILES = 48
 
 
