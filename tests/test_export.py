@@ -125,10 +125,10 @@ def test_an_export_that_finds_nothing(trained, tmp_path, name, kind, capsys):
     assert (found.pred_boxes.tensor.shape, found.pred_masks.shape) == ((0, 4), (0, 50, 70))
 
 
-@pytest.mark.parametrize(
-    "flag", [pytest.param("--precision bfloat16", marks=pytest.mark.slow), "--int8"]
-)
-def test_reduced_precision_through_eval_predict_and_info(run, scenes, tmp_path, flag):
+@pytest.mark.parametrize("flag", ["--precision bfloat16", "--int8"])
+@pytest.mark.parametrize("name", ["gcnet_r50", pytest.param("condinst", marks=pytest.mark.slow)])
+def test_reduced_precision_through_eval_predict_and_info(trained, scenes, tmp_path, name, flag):
+    run = trained(name)
     file = tmp_path / "m.xml"
     run_cli("export", run, "--format openvino", flag, "--data", scenes, "--out", file)
     run_cli("eval", file, "--data", scenes, "--json", tmp_path / "ap.json")

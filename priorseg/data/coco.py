@@ -18,7 +18,7 @@ from priorseg.errors import UserError
 from priorseg.limits import MAX_JSON_BYTES, MAX_PIXELS
 
 Entry = dict[str, Any]
-_CROWD = (1, "1", "1.0", "true", "True")
+_CROWD: tuple[object, ...] = (1, "1", "1.0", "true", "True")
 _USUAL_CROWDS = 0.05  # COCO has 0.01
 
 
@@ -180,20 +180,23 @@ class _Reader:
 
     def _add_objects(self, entries: list[_Annotation], records: ById, places: ById) -> None:
         # Some tools flag every run-length mask as a crowd; a file of nothing but crowds means that.
-        crowds = _CROWD if any(x.iscrowd not in _CROWD for x in entries) else ()
-        if entries and not crowds:
+        crowds, count = _CROWD, sum([x.iscrowd in _CROWD for x in entries if x.iscrowd])
+        if entries and count == len(entries):
+            crowds = ()
             what = "every annotation is flagged as a crowd, so none is taken as one"
             self.findings.repairs[what].append(str(self.file))
-        elif any(x.iscrowd in crowds for x in entries) and all(map(_is_cvats, entries)):
+        elif count and all(map(_is_cvats, entries)):
             crowds, what = (), "CVAT flags each painted mask as a crowd, so none is taken as one"
             self.findings.repairs[what].append(str(self.file))
-        elif (count := sum(x.iscrowd in crowds for x in entries)) > _USUAL_CROWDS * len(entries):
+        elif count > _USUAL_CROWDS * len(entries):
             what = (
                 "many objects are crowds, which are not trained on; if they are not, set iscrowd 0"
             )
             self.findings.warnings[what].append(f"{self.file}, {count} of {len(entries)}")
         objects, decode = Objects(str(self.file), self.findings), msgspec.json.Decoder().decode
-        for entry in entries:
+        entries.reverse()
+        while entries:
+            entry = entries.pop()  # Its memory goes to the objects, which is quicker than fresh.
             try:
                 box = _corners(entry.bbox) if entry.bbox else None
                 annotation = {

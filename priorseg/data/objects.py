@@ -64,10 +64,12 @@ class Objects:
             raise ValueError("it has neither a box nor a mask")
         elif box[2] < box[0] or box[3] < box[1]:
             raise ValueError("its box has a negative width or height")
-        annotation["bbox"], annotation["bbox_mode"] = box or _NO_BOX, _XYXY
+        annotation["bbox"] = box = box or _NO_BOX
+        annotation["bbox_mode"] = _XYXY
         self.records.append(record)
         self.annotations.append(annotation)
-        self.sides += (*annotation["bbox"], record["width"], record["height"])
+        self.sides += box
+        self.sides += (record["width"], record["height"])
         if len(self.records) == _BATCH:
             self.finish()
 
