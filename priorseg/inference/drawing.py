@@ -7,6 +7,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from detectron2.data import Metadata
 from detectron2.structures import Instances
 from detectron2.utils.video_visualizer import VideoVisualizer, _DetectedInstance
 from detectron2.utils.visualizer import Visualizer
@@ -118,7 +119,7 @@ class ObjectColors(VideoVisualizer):
     """A colour for each object, which it keeps from frame to frame while its boxes overlap."""
 
     def __init__(self) -> None:
-        super().__init__(metadata=None)
+        super().__init__(Metadata(name="priorseg"))
 
     def __call__(self, instances: Instances) -> list[Color]:
         boxes = instances.pred_boxes.tensor.cpu().numpy().astype(float)
