@@ -229,3 +229,10 @@ def test_two_files_of_annotations_are_not_chosen_between(tmp_path):
         write_data(tmp_path, name)
     with pytest.raises(UserError, match="several files"):
         open_dataset(str(tmp_path), "train")
+
+
+def test_an_images_id_cannot_be_a_list(tmp_path):
+    file = Path(write_data(tmp_path, annotations=[]))
+    file.write_text(file.read_text().replace('"id": 0', '"id": []'))
+    with pytest.raises(UserError, match="neither a number nor text"):
+        open_dataset(str(file), "train")

@@ -153,6 +153,8 @@ class _Reader:
         for entry in images:
             try:
                 key = id_key(entry["id"])
+                if isinstance(entry["id"], list | dict):
+                    raise ValueError("its id is neither a number nor text")
                 if key in records:
                     raise ValueError("another image has the same id")
                 records[key] = None
