@@ -13,6 +13,7 @@ from helpers import FAMILIES, examples_in, python
 from torch.testing import assert_close
 
 import priorseg
+from priorseg.extras import optional
 from priorseg.data import read_rgb
 
 # A checkout of Detectron2, for its demo/ and tools/deploy/, which no package has.
@@ -66,7 +67,7 @@ def test_upstreams_exporter(trained, scenes, tmp_path, name, kind):
         priorseg.load(trained(name), "cpu", "float32")(rgb),
     )
     if kind == "onnx":
-        session = pytest.importorskip("onnxruntime").InferenceSession(tmp_path / "model.onnx")
+        session = optional("onnxruntime", "onnx").InferenceSession(tmp_path / "model.onnx")
         outputs = session.run(None, {session.get_inputs()[0].name: image})
     else:
         outputs = torch.jit.load(tmp_path / "model.ts")(torch.from_numpy(image))

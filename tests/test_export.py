@@ -109,7 +109,7 @@ def test_an_export_gives_the_originals_detections_at_other_sizes(
         assert len(example.splitlines()) <= 15
         (tmp_path / "example.py").write_text(example)
         (tmp_path / "harness.py").write_text(HARNESS)
-        python("harness.py", *pictures[1:], cwd=tmp_path)
+        python("harness.py", *pictures[1:], cwd=tmp_path, ORT_DISABLE_TELEMETRY="1")
         for found, picture in zip(originals[1:], pictures[1:], strict=True):
             assert_same(found, *np.load(f"{picture}.npz").values())
 
@@ -195,3 +195,31 @@ def test_the_tool_takes_a_runs_config_and_its_own_weights(run, scenes, tmp_path,
     cv2.imwrite(str(tmp_path / "photo.jpg"), read_rgb(scenes / "val/0001.png")[..., ::-1])
     (tmp_path / "example.py").write_text(f"{example}\nprint(len(scores))")
     assert int(python("example.py", cwd=tmp_path)) > 0
+
+
+SIGNAL_AFTER_OPENVINO = """
+import gc, signal, sys, priorseg
+first, second = priorseg.load(sys.argv[1]), priorseg.load(sys.argv[1])
+del first, second
+gc.collect()
+signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+signal.raise_signal(signal.SIGUSR1)
+"""
+
+
+def test_a_signal_after_two_openvino_models_is_no_crash(trained, tmp_path):
+    run_cli("export", trained("fcos"), "--format openvino --out", tmp_path)
+    (tmp_path / "script.py").write_text(SIGNAL_AFTER_OPENVINO)
+    assert python("script.py model.xml", cwd=tmp_path) == "handled\n"
+
+
+def test_onnx_runtime_leaves_no_identifier_or_report(trained, tmp_path):
+    home = tmp_path / "home"
+    home.mkdir()
+    places = {"HOME": str(home), "XDG_CACHE_HOME": str(home)}
+    run_cli("export", trained("fcos"), "--format onnx --out", tmp_path)
+    (tmp_path / "script.py").write_text(
+        "import os, priorseg\nos.environ.pop('ORT_DISABLE_TELEMETRY')\npriorseg.load('model.onnx')"
+    )
+    python("script.py", cwd=tmp_path, **places)
+    assert not list(home.rglob("*onnxruntime*"))

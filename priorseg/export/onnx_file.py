@@ -43,7 +43,6 @@ def write(graph: Graph, notes: dict[str, str], file: Path) -> None:
 
 def read(file: Path, device: torch.device) -> tuple[Run, dict[str, str]]:
     runtime = optional("onnxruntime", "onnx")
-    runtime.disable_telemetry_events()
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
     # Threads that spin between pictures would take the cores from reading and drawing.

@@ -1,9 +1,13 @@
 """OpenVINO's .xml and .bin, in float32, bfloat16 or int8."""
 
+import ctypes
 import logging
 import math
+import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +36,10 @@ def write(
 ) -> None:
     """`calibration` are the pictures on which int8's ranges are measured."""
     openvino = optional("openvino", "openvino")
-    model = openvino.Core().read_model(to_onnx(graph).SerializeToString())
+    model = _core().read_model(to_onnx(graph).SerializeToString())
     if precision == "int8":
-        model = _quantized(model.clone(), calibration)  # The copy has no loose nodes.
+        with _signal_stack_kept():
+            model = _quantized(model.clone(), calibration)  # The copy has no loose nodes.
     # Left to itself, OpenVINO computes even boxes and indices in bfloat16.
     coarse = set() if precision == "float32" else _network(model)
     with warnings.catch_warnings():
@@ -47,7 +52,7 @@ def write(
 
 
 def read(file: Path, _device: torch.device) -> tuple[Run, dict[str, str]]:
-    core = optional("openvino", "openvino").Core()
+    core = _core()
     model = core.read_model(file)
     notes = {
         x: model.get_rt_info(x).astype(str) for x in (CARD_KEY, "precision") if model.has_rt_info(x)
@@ -57,6 +62,30 @@ def read(file: Path, _device: torch.device) -> tuple[Run, dict[str, str]]:
         settings["INFERENCE_PRECISION_HINT"] = "f32"
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda rgb: list(request.infer([rgb]).values()), notes
+
+
+@cache
+def _core() -> Any:
+    """One for the process.
+
+    Each core swaps in a signal stack of its own. Two that end in the order they began leave a
+    freed one in place, and the next signal, such as Ctrl-C, is a segmentation fault.
+    """
+    return optional("openvino", "openvino").Core()
+
+
+@contextmanager
+def _signal_stack_kept() -> Iterator[None]:
+    """For NNCF, which makes cores of its own."""
+    if sys.platform != "linux":
+        yield
+        return
+    libc, stack = ctypes.CDLL(None), (ctypes.c_size_t * 3)()
+    libc.sigaltstack(None, stack)
+    try:
+        yield
+    finally:
+        libc.sigaltstack(stack, None)
 
 
 def _sources(node: Any) -> set[str]:
