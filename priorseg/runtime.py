@@ -27,7 +27,7 @@ class Runtime:
             self.device = torch.empty(0, device=device or default_device()).device
         except (RuntimeError, AssertionError) as error:
             raise UserError(f"Cannot use the device {device!r} ({error}). Try cpu.") from error
-        self.precision = _fastest_precision(self.device) if precision == "auto" else precision
+        self.precision = fastest_precision(self.device) if precision == "auto" else precision
         self.dtype = _DTYPES[self.precision]
         if self.device.type == "cpu":
             _keep_freed_memory()
@@ -71,7 +71,7 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _fastest_precision(device: torch.device) -> str:
+def fastest_precision(device: torch.device) -> str:
     if device.type == "cuda":
         return "bfloat16" if torch.cuda.get_device_capability(device)[0] >= 8 else "float16"
     native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

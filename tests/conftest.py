@@ -56,7 +56,9 @@ def trained(tmp_path_factory, scenes, run):
         cfg, folder = family_config(name), tmp_path_factory.mktemp(name)
         set_data(cfg, str(scenes))
         cfg.train.update(
-            output_dir=str(folder), max_iter=90 if name == "yolox_s" else 40, eval_period=0
+            output_dir=str(folder),
+            max_iter=90 if name in ("yolox_s", "condinst_fast") else 40,
+            eval_period=0,
         )
         train(cfg)
         return folder

@@ -6,11 +6,13 @@ import sys
 from pathlib import Path
 
 import torch
+from detectron2.config import LazyCall as L
 from detectron2.config import instantiate
 from detectron2.structures import BitMasks, Boxes, Instances
 
 from priorseg.cli import main
 from priorseg.config import add_priors, apply_overrides, get_config, host, set_data, set_size
+from priorseg.modeling import ResNet
 
 ROOT = Path(__file__).parents[1]
 
@@ -51,6 +53,14 @@ def small_config(name, priors=(), overrides=()):
     model = cfg.model
     if name == "yolox_s":
         model.backbone.bottom_up.width, model.head.channels, model.head.num_classes = 8, 32, 3
+    elif name == "condinst_fast":
+        features = list(model.backbone.bottom_up.out_features)
+        model.backbone.bottom_up = L(ResNet)(
+            depth=10, width=16, norm="BN", freeze_at=0, out_features=features
+        )
+        model.backbone.update(channels=32, pooled=32)
+        model.head.num_classes, model.mask_head.cells, model.max_masks = 3, 16, 48
+        cfg.dataloader.train.mapper.augmentations[0].side, cfg.optimizer.lr = 96, 1e-2
     else:
         model.backbone.bottom_up.update(depth=10, width=16, norm="BN", freeze_at=0)
         model.backbone.out_channels = 16
@@ -71,6 +81,7 @@ def small_config(name, priors=(), overrides=()):
 FAMILIES = {
     "fcos": ["sgfem"],
     "condinst": ["gada", "sgfem", "glrdn", "sodet"],
+    "condinst_fast": ["gada", "sgfem", "glrdn", "sodet"],
     "yolox_s": ["sgfem"],
     "faster_rcnn_r50": [],
     "mask_rcnn_r50": ["glrdn", "sodet"],

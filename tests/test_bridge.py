@@ -13,8 +13,8 @@ from helpers import FAMILIES, examples_in, python
 from torch.testing import assert_close
 
 import priorseg
-from priorseg.extras import optional
 from priorseg.data import read_rgb
+from priorseg.extras import optional
 
 # A checkout of Detectron2, for its demo/ and tools/deploy/, which no package has.
 CHECKOUT = Path(os.environ.get("DETECTRON2_SOURCE", "nowhere"))

@@ -12,7 +12,7 @@ from priorseg.config import host
 from priorseg.engine import train
 from priorseg.modeling.compiling import compile_for_inference, compile_for_training
 
-DENSE = ["fcos", "condinst", "yolox_s"]
+DENSE = ["fcos", "condinst", "condinst_fast", "yolox_s"]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 

@@ -12,7 +12,12 @@ from priorseg.checkpoint.class_layers import count_classes
 from priorseg.checkpoint.model_file import CARD_KEY, ModelCard
 from priorseg.checkpoint.storage import State, read_checkpoint
 from priorseg.errors import UserError
-from priorseg.modeling.backbones.imagenet import backbone_weights
+from priorseg.modeling.backbones.imagenet import (
+    BACKBONE,
+    backbone_weights,
+    timm_backbone_weights,
+    timm_normalization,
+)
 
 
 @dataclass(frozen=True)
@@ -55,8 +60,12 @@ class Start:
     conventions: Conventions | None = None  # None: the file does not say
 
 
-def read_start(path: str, sodet_step: str) -> Start:
-    """`sodet_step`, "first" or "second", is the network to take if the file is a SODet model."""
+def read_start(path: str, sodet_step: str, timm_name: str | None = None) -> Start:
+    """
+    Args:
+        sodet_step: "first" or "second", the network to take if the file is a SODet model.
+        timm_name: of the model's backbone, if it is one of timm's.
+    """
     content = read_checkpoint(path)
     state = content["model"]
     if CARD_KEY in content:
@@ -65,6 +74,13 @@ def read_start(path: str, sodet_step: str) -> Start:
         raise UserError(f"{path} is AdelaiDet's. Start from what `priorseg convert` makes of it.")
     if yolox.is_yolox(state) or rcnn.is_rcnn(state):
         return import_detector(content)
+    if "normalization" in content:
+        mean, std = content["normalization"]
+        model = {"pixel_mean": mean, "pixel_std": std, "backbone": {}}
+        return Start(state, conventions=Conventions.of(model, "RGB"))
+    if timm_name and not any(BACKBONE in name for name in state):
+        conventions = Conventions("RGB", *timm_normalization(timm_name), stride_in_1x1=None)
+        return Start(timm_backbone_weights(timm_name, state), conventions=conventions)
     if "res_conv1_bn_s" in state:
         return Start(backbone_weights(_from_caffe2(state)), conventions=MSRA)
     from_torchvision = "conv1.weight" in state or content.get("__author__") in (

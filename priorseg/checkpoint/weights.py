@@ -48,7 +48,7 @@ def initialize(
 
 def _part(name: str) -> str:
     if name.startswith(BACKBONE):
-        added = "added channels" if ".stem." in name else "global context"
+        added = "added channels" if name.endswith("extra_weight") else "global context"
         return BACKBONE if is_from_imagenet(name) else added
     if name.startswith("roi_heads."):
         return name.split(".")[1]

@@ -36,6 +36,7 @@ Images = Annotated[str | None, Option(help="The images' folder, if it is not bel
 Priors = Annotated[
     str, Option("--with", help="Any of gada,sgfem,glrdn,sodet; or random_shift, random_crop.")
 ]
+Backbone = Annotated[str | None, Option(help="One of timm's networks, for an FCOS or a CondInst.")]
 Size = Annotated[
     int | None,
     Option(
@@ -86,6 +87,7 @@ def train(
     val: Val = None,
     images: Images = None,
     priors: Priors = "",
+    backbone: Backbone = None,
     epochs: Annotated[float | None, Option(help="Passes over the training data.")] = None,
     batch: Annotated[int | None, Option(min=1, help="Images a step.")] = None,
     size: Size = None,
@@ -96,37 +98,28 @@ def train(
     precision: Annotated[str | None, Option(help="auto, float32, bfloat16 or float16.")] = None,
 ) -> None:
     """Train a model on your data."""
-    from omegaconf import OmegaConf
-
     from priorseg import engine
-    from priorseg.config import add_priors, apply_overrides, editing, get_config
+    from priorseg.config import get_config
+    from priorseg.config.flags import Flags
     from priorseg.evaluation import format_scores
-    from priorseg.plain import literal
 
     cfg = get_config(config)
-    add_priors(cfg, _split(priors))
-    if data is not None:
-        editing.set_data(cfg, data, val, images)
-    elif val or images:
-        raise UserError("--val and --images go with --data.")
-    if size is not None:
-        editing.set_size(cfg, size)
-    if epochs is not None:
-        editing.set_epochs(cfg, epochs)
-    if init and Path(init).exists():
-        init = str(Path(init).absolute())
-    flags = {
-        "train.output_dir": literal(out),
-        "train.init_checkpoint": init and literal(init),
-        "train.seed": seed,
-        "train.device": device,
-        "train.precision": precision,
-        "dataloader.train.total_batch_size": batch,
-    }
-    for key, value in flags.items():
-        if value is not None:
-            OmegaConf.update(cfg, key, value)
-    apply_overrides(cfg, overrides or [])
+    Flags(
+        out=out,
+        data=data,
+        val=val,
+        images=images,
+        priors=_split(priors),
+        backbone=backbone,
+        size=size,
+        epochs=epochs,
+        batch=batch,
+        init=init,
+        seed=seed,
+        device=device,
+        precision=precision,
+        overrides=overrides or [],
+    ).apply(cfg)
     if scores := engine.train(cfg, resume):
         print(f"The final model:\n{format_scores(scores)}")
 
@@ -167,21 +160,61 @@ def evaluate(
     images: Images = None,
     protocol: Annotated[str, Option(help="coco; or cityscapes, to add its own mask AP.")] = "coco",
     json_file: JsonFile = None,
+    out: Annotated[
+        Path | None,
+        Option(help="A folder for eval.html and eval.json, which take the score apart."),
+    ] = None,
     device: Device = None,
     precision: Precision = "float32",
 ) -> None:
     """Measure a model's box and mask AP."""
+    from priorseg.analysis.evaluation import evaluate
     from priorseg.evaluation import format_scores, scores_for_json
-    from priorseg.evaluation.results import score_results
     from priorseg.inference import load
 
-    if Path(model).suffix == ".json":
-        scores = score_results(Path(model), data, images, protocol)
-    else:
-        scores = load(model, device, precision).evaluate(data, images, protocol)
+    is_results = Path(model).suffix == ".json"
+    subject = Path(model) if is_results else load(model, device, precision)
+    scores = evaluate(subject, model, data, images, protocol, out)
     print(format_scores(scores))
     if json_file:
         write_json(json_file, scores_for_json(scores))
+
+
+@app.command()
+def shift(
+    model: Model,
+    data: Data,
+    out: Annotated[Path, Option(help="A folder for shift.html and shift.json.")],
+    images: Images = None,
+    sweeps: Annotated[int, Option(min=1, help="Images that are moved pixel by pixel.")] = 8,
+    sample: Annotated[int, Option(min=1, help="Images that AP is measured on.")] = 100,
+    seed: Annotated[int, Option(min=0, help="Chooses the images and the objects.")] = 0,
+    device: Device = None,
+    precision: Precision = "float32",
+) -> None:
+    """Find out whether a model's scores dip on the boundaries of its grid's cells."""
+    from priorseg.analysis.shift import audit_shifts, summary
+    from priorseg.inference import load
+
+    detector = load(model, device, precision)
+    facts = audit_shifts(
+        detector, data, out, images=images, sweeps=sweeps, sample=sample, seed=seed, name=model
+    )
+    print(summary(facts))
+
+
+@app.command()
+def study(
+    file: Annotated[Path, Argument(metavar="STUDY", help="A YAML file of variants and seeds.")],
+    out: Annotated[Path, Option(help="A folder for the runs, study.html and study.json.")],
+    data: Annotated[str | None, Option(help="In place of the file's.")] = None,
+    device: Device = None,
+) -> None:
+    """Train variants over several seeds, and say which differ from the baseline."""
+    from priorseg.analysis.study import run_study, summary
+    from priorseg.analysis.study_file import read_study
+
+    print(summary(run_study(read_study(file, data), out, device)))
 
 
 @app.command()
@@ -253,10 +286,17 @@ def info(
     name: Annotated[str | None, Argument(metavar="[CONFIG|MODEL]")] = None,
     overrides: Overrides = None,
     priors: Priors = "",
+    backbone: Backbone = None,
     json_file: JsonFile = None,
 ) -> None:
     """Describe a config or a model, or list the shipped configs."""
-    from priorseg.config import add_priors, apply_overrides, get_config, shipped_configs
+    from priorseg.config import (
+        add_priors,
+        apply_overrides,
+        get_config,
+        set_backbone,
+        shipped_configs,
+    )
     from priorseg.workflows.info import describe_config, describe_model
 
     if name is None:
@@ -268,10 +308,14 @@ def info(
     ):
         cfg = get_config(name)
         add_priors(cfg, _split(priors))
+        if backbone is not None:
+            set_backbone(cfg, backbone)
         apply_overrides(cfg, overrides or [])
         facts = describe_config(cfg)
-    elif priors or overrides:
-        raise UserError(f"--with and KEY=VALUE change a config, and {name} is a trained model.")
+    elif priors or backbone or overrides:
+        raise UserError(
+            f"--with, --backbone and KEY=VALUE change a config, and {name} is a trained model."
+        )
     else:
         facts = describe_model(name)
     for key, value in facts.items():

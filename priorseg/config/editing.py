@@ -4,16 +4,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from detectron2.config import LazyConfig
+import torch
+from detectron2.config import LazyCall, LazyConfig, instantiate
 from detectron2.data import DatasetCatalog
 from detectron2.data.transforms import ResizeShortestEdge
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from priorseg.checkpoint.starts import Conventions
 from priorseg.config.loading import shipped_folder
 from priorseg.data import has_split
 from priorseg.errors import UserError, require_choice
 from priorseg.limits import USUAL_CAP
+from priorseg.modeling import TimmBackbone
+from priorseg.modeling.backbones.imagenet import FEATURES, timm_normalization
 from priorseg.modeling.caps import candidates_for
 from priorseg.plain import literal, to_plain
 
@@ -27,11 +30,21 @@ def host(cfg: DictConfig) -> DictConfig:
 
 
 def family(cfg: DictConfig) -> str:
-    """One of "rcnn", "yolox" and "fcos", which CondInst is too."""
-    model = host(cfg)
+    return model_family(host(cfg))
+
+
+def model_family(model: Mapping[Any, Any]) -> str:
+    """One of "rcnn", "yolox", "fast" for condinst_fast, and "fcos", which CondInst is too."""
     if "roi_heads" in model:
         return "rcnn"
-    return "fcos" if "decoder" in model else "yolox"
+    if "decoder" not in model:
+        return "yolox"
+    return "fast" if "detail_channels" in model["backbone"] else "fcos"
+
+
+def is_unfitted(node: DictConfig, key: str) -> bool:
+    """Whether `key` still refers to `train.unfitted`, that is, the user has not set it."""
+    return "unfitted." in str(OmegaConf.to_container(node)[key])  # type: ignore[index,call-overload]
 
 
 def add_priors(cfg: DictConfig, names: Iterable[str]) -> None:
@@ -159,6 +172,33 @@ def set_size(cfg: DictConfig, size: int) -> None:
             round(short * factor) if isinstance(short, int) else [round(x * factor) for x in short]
         )
         resize.max_size = size if square else round(size * 5 / 3)
+
+
+def set_backbone(cfg: DictConfig, name: str) -> None:
+    """Any of timm's networks with a pyramid, with its ImageNet weights and their normalisation."""
+    if family(cfg) not in ("fcos", "fast"):
+        raise UserError("Only an FCOS or a CondInst takes one of timm's backbones.")
+    pyramid = host(cfg).backbone
+    features = list(pyramid.get("in_features") or pyramid.bottom_up.out_features)
+    pyramid.bottom_up = LazyCall(TimmBackbone)(name=name, out_features=features, freeze_at=2)
+    set_conventions(cfg, Conventions("RGB", *timm_normalization(name), stride_in_1x1=None))
+    _require_any_size(instantiate(pyramid.bottom_up), name)
+    cfg.train.init_checkpoint = f"timm://{FEATURES}{name}"
+
+
+@torch.no_grad()
+def _require_any_size(backbone: TimmBackbone, name: str) -> None:
+    try:
+        maps = backbone.eval()(torch.zeros(1, 3, 96, 160))
+    except (AssertionError, RuntimeError) as error:
+        raise UserError(f"timm's {name} does not take images of any size: {error}") from error
+    for feature, shape in backbone.output_shape().items():
+        if maps[feature].shape[1:] != (shape.channels, 96 // shape.stride, 160 // shape.stride):
+            raise UserError(f"The maps of timm's {name} do not cover the image. Choose another.")
+
+
+def get_timm_name(cfg: DictConfig) -> str | None:
+    return OmegaConf.select(host(cfg), "backbone.bottom_up.name")
 
 
 def get_conventions(cfg: DictConfig) -> Conventions:

@@ -5,11 +5,18 @@ import math
 from typing import Any
 
 from detectron2.utils import comm
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from priorseg.checkpoint import ModelCard
 from priorseg.checkpoint.storage import read_checkpoint
-from priorseg.config.editing import get_detection_cap, set_classes, set_detection_cap, set_hold_out
+from priorseg.config.editing import (
+    get_detection_cap,
+    is_unfitted,
+    set_classes,
+    set_detection_cap,
+    set_hold_out,
+)
+from priorseg.config.recipe import fit_recipe
 from priorseg.data import Dataset, has_split, holdout, open_dataset
 from priorseg.data.checks import check_splits
 from priorseg.data.sources import HoldOut, read_split
@@ -21,11 +28,6 @@ logger = logging.getLogger(__name__)
 # With no `train.epochs`: enough epochs for this many steps, within these bounds.
 _USUAL_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 2000, 12, 100
 _VALIDATIONS = 5
-
-
-def is_unfitted(node: DictConfig, key: str) -> bool:
-    """Whether `key` still refers to `train.unfitted`, that is, the user has not set it."""
-    return "unfitted." in str(OmegaConf.to_container(node)[key])  # type: ignore[index,call-overload]
 
 
 def fit_to_data(cfg: DictConfig, earlier: ModelCard | None = None) -> Dataset:
@@ -56,6 +58,8 @@ def fit_to_data(cfg: DictConfig, earlier: ModelCard | None = None) -> Dataset:
     else:
         set_classes(cfg, classes["names"], classes["ids"])
     fit_detection_cap(cfg, max(x.most_objects() for x in splits.values()))
+    if cfg.train.get("recipe"):
+        fit_recipe(cfg, dataset, comm.get_world_size())
     _fit_schedule(cfg, len(dataset.records))
     return dataset
 

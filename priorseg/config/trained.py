@@ -12,7 +12,7 @@ from priorseg.checkpoint.starts import Start, read_start
 from priorseg.checkpoint.storage import read_checkpoint
 from priorseg.checkpoint.trusted import build
 from priorseg.checkpoint.weights import load_exactly
-from priorseg.config.editing import get_conventions, set_classes, set_conventions
+from priorseg.config.editing import get_conventions, get_timm_name, set_classes, set_conventions
 from priorseg.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -22,7 +22,8 @@ def adopt_start(cfg: DictConfig) -> Start | None:
     """Reads `train.init_checkpoint`, and gives `cfg` its preprocessing if that is known."""
     if not cfg.train.init_checkpoint:
         return None
-    start = read_start(cfg.train.init_checkpoint, "second" if "second" in cfg.model else "first")
+    step = "second" if "second" in cfg.model else "first"
+    start = read_start(cfg.train.init_checkpoint, step, get_timm_name(cfg))
     if start.conventions is not None and start.conventions != get_conventions(cfg):
         logger.info("Taking the weights' preprocessing: %s.", start.conventions)
         set_conventions(cfg, start.conventions)

@@ -1,14 +1,15 @@
 """Image files, read the same way for training and for prediction."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from priorseg.errors import UnreadableFile
+from priorseg.errors import UnreadableFile, UserError
 from priorseg.files import StrPath
 from priorseg.limits import MAX_PIXELS
 
@@ -44,6 +45,15 @@ def read_rgb(path: StrPath) -> np.ndarray:
     """The upright picture: (H, W, 3) uint8."""
     with _opened(path) as image:
         return _upright_rgb(image, path)
+
+
+def read_annotated(record: Mapping[str, Any]) -> np.ndarray:
+    rgb = read_rgb(record["file_name"])
+    height, width = rgb.shape[:2]
+    annotated = int(record.get("height") or height), int(record.get("width") or width)
+    if problem := size_problem(record["file_name"], (height, width), annotated):
+        raise UserError(problem)
+    return rgb
 
 
 def read_size(path: StrPath) -> tuple[int, int]:

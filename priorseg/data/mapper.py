@@ -13,12 +13,13 @@ from PIL import Image
 from torch import Tensor
 
 from priorseg.data.dataset import Record
-from priorseg.data.images import read_rgb, size_problem
+from priorseg.data.images import read_annotated
+from priorseg.data.memory import ImageMemory, Size
 from priorseg.data.mixing import Mixer
 from priorseg.data.packed import PackedRecords
 from priorseg.data.sample import Sample
 from priorseg.data.sources import class_names
-from priorseg.errors import UserError, require_choice
+from priorseg.errors import require_choice
 from priorseg.ops.lazy_masks import Crop
 from priorseg.ops.masks import MASK_STRIDE, mask_targets
 
@@ -32,6 +33,7 @@ class Mapper:
         masks: "targets" gives CondInst's `gt_mask_targets` and `gt_centers`; "full" gives
             `gt_masks`; None gives no masks.
         classes: their "names". A pair that differs only in left and right swaps under a flip.
+        memory: keeps the decoded images, shrunk.
     """
 
     def __init__(
@@ -45,26 +47,38 @@ class Mapper:
         image_format: str = "RGB",
         masks: str | None = None,
         classes: Mapping[str, Any] | None = None,
+        memory: ImageMemory | None = None,
     ) -> None:
         require_choice("image_format", image_format, ["RGB", "BGR"])
         require_choice("The mapper's masks", masks, ["targets", "full", None])
         self.is_train, self.image_format, self.masks = is_train, image_format, masks
         self.mixing, self.records = list(mixing or ()), PackedRecords(records)
+        self.memory = memory
         self.mirrored = mirrored_classes(class_names(classes) or [])
         self.augmentations = T.AugmentationList([*augmentations, *([shift] if shift else [])])
 
     def __call__(self, record: Record) -> dict[str, Any]:
-        return self.map_image(read_annotated(record), record)
+        return self._inputs(*self._read(record), record)
 
     def map_image(self, rgb: np.ndarray, record: Record) -> dict[str, Any]:
         """`rgb` is (H, W, 3) uint8. A record's "prior_map_file" is SODet's map of the image."""
-        sample = self._sample(rgb, record)
+        return self._inputs(rgb, rgb.shape[:2], record)
+
+    def _read(self, record: Record) -> tuple[np.ndarray, Size]:
+        """The pixels, and the size that they were annotated at."""
+        if self.memory is not None:
+            return self.memory.read(record)
+        rgb = read_annotated(record)
+        return rgb, rgb.shape[:2]
+
+    def _inputs(self, rgb: np.ndarray, size: Size, record: Record) -> dict[str, Any]:
+        sample = self._sample(rgb, size, record)
         for mix in self.mixing:
             sample = mix(sample, self._draw)
         self.augmentations(sample)
 
         inputs = {key: value for key, value in record.items() if key != "annotations"}
-        inputs["height"], inputs["width"] = rgb.shape[:2]
+        inputs["height"], inputs["width"] = size
         inputs["image"] = _tensor(sample.image).permute(2, 0, 1)
         if sample.prior_map is not None:
             inputs["prior_map"] = _tensor(sample.prior_map) / 255
@@ -72,7 +86,7 @@ class Mapper:
             inputs["instances"] = self._instances(sample)
         return inputs
 
-    def _sample(self, rgb: np.ndarray, record: Record) -> Sample:
+    def _sample(self, rgb: np.ndarray, size: Size, record: Record) -> Sample:
         given = record.get("annotations", []) if self.is_train else []
         objects = [x for x in given if not x.get("iscrowd")]
         if self.masks is None:
@@ -84,11 +98,12 @@ class Mapper:
                     stored.resize((rgb.shape[1], rgb.shape[0]), Image.Resampling.BILINEAR)
                 )
         image = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR) if self.image_format == "BGR" else rgb
-        return Sample(image, objects, prior_map, self.mirrored, quick=self.is_train)
+        shrunk = None if size == rgb.shape[:2] else T.ResizeTransform(*size, *rgb.shape[:2])
+        return Sample(image, objects, prior_map, self.mirrored, self.is_train, shrunk)
 
     def _draw(self) -> Sample:
         record = self.records[np.random.randint(len(self.records))]
-        return self._sample(read_annotated(record), record)
+        return self._sample(*self._read(record), record)
 
     def _instances(self, sample: Sample) -> Instances:
         size, classes = sample.image.shape[:2], torch.tensor(sample.classes, dtype=torch.int64)
@@ -114,15 +129,6 @@ def _condinst_targets(sample: Sample) -> tuple[Tensor, Tensor]:
         targets[index][Crop(top // MASK_STRIDE, left // MASK_STRIDE, own).window] = own
         centers[index] = center + torch.tensor([left, top]) if pixels.any() else 0
     return targets, centers
-
-
-def read_annotated(record: Record) -> np.ndarray:
-    rgb = read_rgb(record["file_name"])
-    height, width = rgb.shape[:2]
-    annotated = int(record.get("height") or height), int(record.get("width") or width)
-    if problem := size_problem(record["file_name"], (height, width), annotated):
-        raise UserError(problem)
-    return rgb
 
 
 def mirrored_classes(names: list[str]) -> dict[int, int]:

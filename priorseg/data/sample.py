@@ -28,6 +28,7 @@ class Sample(T.AugInput):
     Args:
         mirrored: the class that each class becomes under a flip, where it changes.
         quick: a resize may differ from Pillow's by a level, which training cannot tell.
+        shrunk: what took the annotated image to this one.
     """
 
     image: np.ndarray
@@ -40,13 +41,16 @@ class Sample(T.AugInput):
         prior_map: np.ndarray | None = None,
         mirrored: Mapping[int, int] | None = None,
         quick: bool = False,
+        shrunk: T.Transform | None = None,
     ) -> None:
         boxes = np.array([x["bbox"] for x in annotations], float).reshape(-1, 4)
-        super().__init__(image, boxes=boxes)
+        super().__init__(image, boxes=boxes if shrunk is None else shrunk.apply_box(boxes))
         self.prior_map, self.mirrored = prior_map, mirrored or {}
         self.quick = quick
         self.classes = [x["category_id"] for x in annotations]
-        self._outlines = [_Outline(x.get("segmentation"), []) for x in annotations]
+        self._outlines = [
+            _Outline(x.get("segmentation"), [shrunk] if shrunk else []) for x in annotations
+        ]
         self._clip_boxes()
 
     def transform(self, tfm: T.Transform) -> None:

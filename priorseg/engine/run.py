@@ -19,7 +19,8 @@ from priorseg.bridge.yacs import write_yacs_file
 from priorseg.checkpoint import ModelCard
 from priorseg.checkpoint.storage import local_file, read_checkpoint
 from priorseg.checkpoint.weights import initialize
-from priorseg.config.fitting import fit_detection_cap, fit_to_data, is_unfitted, model_card
+from priorseg.config.editing import is_unfitted
+from priorseg.config.fitting import fit_detection_cap, fit_to_data, model_card
 from priorseg.config.trained import adopt_start, trained_model
 from priorseg.console import logging_to
 from priorseg.data.sources import forget_read_data, reading_once

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import hotcoco
 import numpy as np
@@ -23,7 +23,12 @@ from priorseg.runtime import collector_paused
 logger = logging.getLogger(__name__)
 Entry = dict[str, Any]
 Scores = dict[str, dict[str, float]]
-PROTOCOLS = {"bbox": "COCO bbox", "segm": "COCO segm", "cityscapes": "Cityscapes segm"}
+PROTOCOLS = {
+    "bbox": "COCO bbox",
+    "segm": "COCO segm",
+    "boundary": "Boundary",
+    "cityscapes": "Cityscapes segm",
+}
 # Each is a mean over these IoU thresholds, in this range of areas.
 _ALL = slice(None)
 _MEASURES = {"AP": (_ALL, 0), "AP50": (0, 0), "AP75": (5, 0)} | {
@@ -43,6 +48,12 @@ def coco_results(instances: Instances) -> list[Entry]:
             window = crop.pixels.numpy(), crop.top, crop.left
             result["segmentation"] = shapes.encode_window(*window, *instances.image_size)
     return results
+
+
+class Matching(NamedTuple):
+    evaluation: Any  # hotcoco's, accumulated
+    truth: list[Entry]
+    results: list[Entry]
 
 
 class COCOMetric(DatasetEvaluator):
@@ -109,19 +120,32 @@ class COCOMetric(DatasetEvaluator):
         shares = comm.gather(self.results)
         if not comm.is_main_process():
             return {}
-        results, kinds = [x for share in shares for x in share], ["bbox"]
+        results = [x for share in shares for x in share]
         if self.has_masks and (unmasked := self.dataset.without_masks()):
             logger.warning("Masks are not scored, since %s has none.", unmasked[0])
-        elif self.has_masks:
-            kinds.append("segm")
         with collector_paused():
-            scores = {kind: self._score(results, kind) for kind in kinds}
+            scores = {kind: self._score(self.matching(results, kind)) for kind in self.kinds()}
         if self.official is not None:
             if self.has_masks:
                 scores["cityscapes"] = self.official.score(results)
             else:
                 logger.warning("Cityscapes' own metric scores masks, and this model has none.")
         return scores
+
+    def kinds(self) -> list[str]:
+        return ["bbox", "segm"] if self.has_masks and not self.dataset.without_masks() else ["bbox"]
+
+    def matching(self, results: list[Entry], kind: str) -> Matching:
+        keys = ("image_id", "category_id", "score", "bbox", *["segmentation"] * (kind == "segm"))
+        results, truth = [{key: x[key] for key in keys} for x in results], self._truth(kind)
+        for result, area in zip(results, _areas(results, kind), strict=True):
+            result["area"] = area
+        sides = (hotcoco.COCO(self.as_coco(x)) for x in (truth, results))
+        evaluation: Any = hotcoco.COCOeval(next(sides), next(sides), kind)
+        evaluation.params.maxDets = [self.max_detections]
+        evaluation.evaluate()
+        evaluation.accumulate()
+        return Matching(evaluation, truth, results)
 
     def _truth(self, kind: str) -> list[Entry]:
         truth = []
@@ -139,15 +163,8 @@ class COCOMetric(DatasetEvaluator):
                 truth.append(entry | {"area": x.get("area") or _areas([entry], measured)[0]})
         return truth
 
-    def _score(self, results: list[Entry], kind: str) -> dict[str, float]:
-        keys = ("image_id", "category_id", "score", "bbox", *["segmentation"] * (kind == "segm"))
-        results, truth = [{key: x[key] for key in keys} for x in results], self._truth(kind)
-        for result, area in zip(results, _areas(results, kind), strict=True):
-            result["area"] = area
-        evaluation: Any = hotcoco.COCOeval(self._indexed(truth), self._indexed(results), kind)
-        evaluation.params.maxDets = [self.max_detections]
-        evaluation.evaluate()
-        evaluation.accumulate()
+    def _score(self, matching: Matching) -> dict[str, float]:
+        evaluation, truth, results = matching
         # Each is (IoU thresholds, recalls, classes, areas), and -1 where there is no object.
         precision, at_score = (evaluation.eval[key][..., 0] for key in ("precision", "scores"))
         classes = [x["category_id"] for x in truth if not x["iscrowd"]]
@@ -155,25 +172,25 @@ class COCOMetric(DatasetEvaluator):
         self.threshold = _best_threshold(
             at_score[0, ..., 0], objects, [x["score"] for x in results]
         )
-        tables = {name: precision[ious, ..., area] for name, (ious, area) in _MEASURES.items()}
         return {
-            name: 100 * float(x[x >= 0].mean()) if (x >= 0).any() else math.nan
-            for name, x in tables.items()
+            name: mean_ap(precision[ious, ..., area]) for name, (ious, area) in _MEASURES.items()
         }
 
-    def _indexed(self, entries: list[Entry]) -> hotcoco.COCO:
+    def as_coco(self, entries: list[Entry]) -> dict[str, Any]:
+        """A COCO file's content. The entries are given their ids."""
         records = enumerate(self.dataset.records, start=1)
         for number, entry in enumerate(entries, start=1):
             entry["id"] = number
-        return hotcoco.COCO(
-            {
-                "images": [
-                    {"id": n, "height": x["height"], "width": x["width"]} for n, x in records
-                ],
-                "categories": [{"id": n, "name": str(n)} for n in range(len(self.dataset.classes))],
-                "annotations": entries,
-            }
-        )
+        return {
+            "images": [{"id": n, "height": x["height"], "width": x["width"]} for n, x in records],
+            "categories": [{"id": n, "name": str(n)} for n in range(len(self.dataset.classes))],
+            "annotations": entries,
+        }
+
+
+def mean_ap(precision: np.ndarray) -> float:
+    """Of any part of COCO's table, in which -1 stands for no object."""
+    return 100 * float(precision[precision >= 0].mean()) if (precision >= 0).any() else math.nan
 
 
 def _best_threshold(at_score: np.ndarray, objects: np.ndarray, scores: list[float]) -> float | None:

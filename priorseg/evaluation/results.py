@@ -9,14 +9,20 @@ from priorseg.data.coco import ById, id_key, read_coco
 from priorseg.data.dataset import Record
 from priorseg.data.objects import MALFORMED, checked_shape, explain, numbers
 from priorseg.errors import UserError
-from priorseg.evaluation.coco import COCOMetric, Entry, Scores
+from priorseg.evaluation.coco import COCOMetric, Entry
 from priorseg.files import read_text
 from priorseg.limits import MAX_COORDINATE
 
 
-def score_results(file: Path, data: str, images: str | None, protocol: str) -> Scores:
-    """An entry's "file_name" and "category", as `priorseg predict` writes them, outrank its ids."""
-    if Path(data).suffix == ".json" and Path(data).is_file():  # Its images are not needed.
+def read_results(
+    file: Path, data: str, images: str | None, protocol: str, pictures: bool = False
+) -> COCOMetric:
+    """An entry's "file_name" and "category", as `priorseg predict` writes them, outrank its ids.
+
+    Args:
+        pictures: whether the data's image files are needed, which for scoring they are not.
+    """
+    if Path(data).suffix == ".json" and Path(data).is_file() and not pictures:
         dataset = read_coco(Path(data), find_images=False)
         dataset.findings.refuse_problems()
     else:
@@ -35,7 +41,7 @@ def score_results(file: Path, data: str, images: str | None, protocol: str) -> S
         except MALFORMED as error:
             raise UserError(f"{file}, result {number}: {explain(error)}") from error
     metric.has_masks = bool(entries) and all("segmentation" in x for x in metric.results)
-    return metric.evaluate()
+    return metric
 
 
 class _Reader:

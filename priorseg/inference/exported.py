@@ -45,7 +45,7 @@ class ExportedPredictor(Predictor):
         fields = {"pred_boxes": Boxes(boxes), "scores": scores, "pred_classes": classes}
         return Instances(rgb.shape[:2], **fields, **dict(zip(["pred_masks"], masks, strict=False)))
 
-    def _allowing(self, cap: int) -> AbstractContextManager[object]:
+    def allowing(self, cap: int) -> AbstractContextManager[object]:
         if cap > self.cap:
             logger.warning(
                 "The export gives at most %d detections; this data needs more.", self.cap

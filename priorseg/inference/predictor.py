@@ -3,7 +3,7 @@
 import logging
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from priorseg.checkpoint import ModelCard
 from priorseg.checkpoint.trusted import build
 from priorseg.console import progress
 from priorseg.data import Dataset, Mapper, has_split, holdout, open_dataset, read_rgb
-from priorseg.data.mapper import read_annotated
+from priorseg.data.images import read_annotated
 from priorseg.data.sources import reading_once
 from priorseg.errors import UserError
 from priorseg.evaluation import COCOMetric, Scores
@@ -81,22 +81,30 @@ class Predictor(ABC):
 
         `protocol="cityscapes"` adds that benchmark's own mask AP.
         """
-        with reading_once():
-            dataset = self._validation_data(str(data), images)
+        return self.measure(self.validation_data(data, images), protocol).evaluate()
+
+    def measure(
+        self, dataset: Dataset, protocol: str = "coco", watch: Callable[[Instances], object] = id
+    ) -> COCOMetric:
+        """The metric, fed with every image. `watch` is shown each image's detections."""
         cap = max(self.cap, cap_for(dataset.most_objects()))
         metric = COCOMetric(
             dataset, classes={"names": self.classes}, protocol=protocol, max_detections=cap
         )
-        with self._allowing(cap):
+        with self.allowing(cap):
             for record in progress(dataset.records, description="Evaluating"):
-                metric.process([record], [{"instances": self.detect(read_annotated(record))}])
-        return metric.evaluate()
+                watch(found := self.detect(read_annotated(record)))
+                metric.process([record], [{"instances": found}])
+        return metric
 
     @abstractmethod
-    def _allowing(self, cap: int) -> AbstractContextManager[object]:
+    def allowing(self, cap: int) -> AbstractContextManager[object]:
         """Within it, an image may have this many detections."""
 
-    def _validation_data(self, data: str, images: str | None) -> Dataset:
+    @reading_once()
+    def validation_data(self, data: StrPath, images: str | None = None) -> Dataset:
+        """The images that were held out of this model's training, where `data` is what it was."""
+        data = str(data)
         if self.card.held_out and not has_split(data, "val"):
             whole, held = open_dataset(data, "train", images), set(self.card.held_out["images"])
             pairs = zip(whole.records, holdout.fingerprints(whole), strict=True)
@@ -143,5 +151,5 @@ class TorchPredictor(Predictor):
         with self.runtime.autocast():
             return self.model([inputs])[0]["instances"]
 
-    def _allowing(self, cap: int) -> AbstractContextManager[object]:
+    def allowing(self, cap: int) -> AbstractContextManager[object]:
         return raised_cap(self.model, cap)

@@ -9,6 +9,7 @@ from detectron2 import layers
 from torch import Tensor, nn
 
 from priorseg.ops.conv import same_conv
+from priorseg.ops.losses import in_float32
 from priorseg.ops.roi_align import roi_align
 
 
@@ -52,6 +53,15 @@ class Conv2d(layers.Conv2d):
         return self.weight * scale[:, None, None, None], norm.bias - mean * scale, None
 
 
+class _Depthwise(nn.Conv2d):
+    def forward(self, x: Tensor) -> Tensor:
+        if not (x.is_cpu and self.training and torch.is_autocast_enabled("cpu")):
+            return super().forward(x)
+        # A CPU takes several times as long over this layer's gradient in bfloat16.
+        with in_float32(x):
+            return super().forward(x.float()).to(x.dtype)
+
+
 class ROIAlign(layers.ROIAlign):
     def forward(self, maps: Tensor, regions: Tensor) -> Tensor:
         usual = self.aligned and self.sampling_ratio == 0 and maps.dtype == torch.float32
@@ -60,7 +70,7 @@ class ROIAlign(layers.ROIAlign):
         return super().forward(maps, regions)
 
 
-def conv_block(in_channels: int, out_channels: int, norm: nn.Module, bias: bool) -> Conv2d:
+def conv_block(in_channels: int, out_channels: int, norm: nn.Module | None, bias: bool) -> Conv2d:
     """3x3 convolution, norm, ReLU."""
     return Conv2d(in_channels, out_channels, 3, padding=1, bias=bias, norm=norm, activation=F.relu_)
 
@@ -76,6 +86,8 @@ def accelerate(model: nn.Module) -> None:
             module.register_forward_pre_hook(_at_least_two_wide)
         if type(module) is layers.Conv2d:
             module.__class__ = Conv2d
+        elif type(module) is nn.Conv2d and module.groups == module.in_channels > 1:
+            module.__class__ = _Depthwise if module.kernel_size[0] > 3 else nn.Conv2d
         elif type(module) is layers.ROIAlign:
             module.__class__ = ROIAlign
         elif isinstance(module, layers.NaiveSyncBatchNorm):
@@ -100,5 +112,5 @@ def fold_norms(model: nn.Module, dtype: torch.dtype = torch.float32) -> None:
         dtype: what autocast would turn the kernels into at every call.
     """
     for module in list(model.eval().modules()):
-        if isinstance(module, Conv2d):
-            module.fold_for_good(dtype)
+        if fold := getattr(module, "fold_for_good", None):
+            fold(dtype)

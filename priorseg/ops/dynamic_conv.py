@@ -30,8 +30,7 @@ def dynamic_mask_logits(
         (N, h, w).
     """
     batch, channels, height, width = features.shape
-    first, second, third, bias1, bias2, bias3 = kernels.split(kernel_sizes(int(channels)), dim=1)
-    first = first.unflatten(1, (channels, channels + 2))
+    first, bias1 = _first_layer(kernels, channels)
     # W (origin - pixel) / reach is linear in the pixel, so every instance can read the same
     # input: the origin goes into the bias and the reach into the weights.
     position = first[..., :2] / reaches[:, None, None]
@@ -43,6 +42,32 @@ def dynamic_mask_logits(
     inputs = torch.cat([cell_centers(features, stride).T, features.flatten(2).flatten(0, 1)])
     x = torch.addmm(bias1.flatten()[:, None], weights, inputs).relu_()
     x = x.view(kernels.shape[0], channels, inputs.shape[1])
+    return _later_layers(x, kernels).view(kernels.shape[0], height, width)
+
+
+def window_mask_logits(crops: Tensor, kernels: Tensor) -> Tensor:
+    """Run each instance's network over its own (N, C, M, M) features: (N, M, M).
+
+    Its two coordinates go from -1 to 1 across the window.
+    """
+    count, channels, side = crops.shape[0], int(crops.shape[1]), int(crops.shape[2])
+    first, bias = _first_layer(kernels, channels)
+    across = (2 * torch.arange(side, device=crops.device) + 1) / side - 1
+    places = torch.stack(torch.meshgrid(across, across, indexing="xy"))
+    inputs = torch.cat([places.expand(count, -1, -1, -1), crops], dim=1).flatten(2)
+    x = torch.baddbmm(bias[..., None], first, inputs).relu_()
+    return _later_layers(x, kernels).view(count, side, side)
+
+
+def _first_layer(kernels: Tensor, channels: int) -> tuple[Tensor, Tensor]:
+    """(N, C, 2 + C) weights, the coordinates' first, and (N, C) biases."""
+    weights, _, _, bias, _, _ = kernels.split(kernel_sizes(int(channels)), dim=1)
+    return weights.unflatten(1, (channels, channels + 2)), bias
+
+
+def _later_layers(x: Tensor, kernels: Tensor) -> Tensor:
+    """(N, C, pixels) -> (N, 1, pixels)."""
+    channels = int(x.shape[1])
+    _, second, third, _, bias2, bias3 = kernels.split(kernel_sizes(channels), dim=1)
     x = torch.baddbmm(bias2[..., None], second.unflatten(1, (channels, channels)), x).relu_()
-    x = torch.baddbmm(bias3[..., None], third[:, None], x)
-    return x.view(kernels.shape[0], height, width)
+    return torch.baddbmm(bias3[..., None], third[:, None], x)

@@ -95,5 +95,7 @@ class Shift(Transform):
 
     def _moved(self, pixels: np.ndarray, fill: int) -> np.ndarray:
         kept = pixels[max(-self.dy, 0) :, max(-self.dx, 0) :]
-        border = [(max(self.dy, 0), 0), (max(self.dx, 0), 0), (0, 0)]
-        return np.pad(kept, border[: pixels.ndim], constant_values=fill)
+        size = (len(pixels) + self.dy, pixels.shape[1] + self.dx, *pixels.shape[2:])
+        moved = np.full(size, fill, pixels.dtype)
+        moved[max(self.dy, 0) :, max(self.dx, 0) :] = kept
+        return moved

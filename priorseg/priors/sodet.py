@@ -26,7 +26,7 @@ class SODet(nn.Module):
     Args:
         first: a trained segmenter with `soft_masks(batched_inputs, min_score)`, which gives
             for each image an iterable of (n, H, W) probabilities, a few at a time.
-        second: a model with Detectron2's `pixel_mean`, `pixel_std` and ResNet-FPN `backbone`.
+        second: a model with Detectron2's `pixel_mean`, `pixel_std` and FPN `backbone`.
         fusion: "a", "b" or "c" (table 4.2).
         binary: threshold the map at 0.5 (table 4.1).
         min_score: detections below it are left out of the map.
@@ -118,9 +118,9 @@ class WidenedConv(Conv2d):
     frozen while the added channels learn.
     """
 
-    def __init__(self, conv: Conv2d, fusion: str) -> None:
+    def __init__(self, conv: Any, fusion: str) -> None:
         shape = (conv.in_channels, conv.out_channels, conv.kernel_size, conv.stride, conv.padding)
-        super().__init__(*shape, norm=conv.norm, activation=conv.activation)
+        super().__init__(*shape, **{x: getattr(conv, x, None) for x in ("norm", "activation")})
         self.weight, self.bias = conv.weight, conv.bias
         self.copies_colors = fusion == "c"
         self.extra_weight = nn.Parameter(conv.weight.detach()[:, : _EXTRA_CHANNELS[fusion]].clone())
@@ -141,8 +141,14 @@ class WidenedConv(Conv2d):
 
 
 def _widen_input(model: Any, fusion: str) -> None:
-    stem = model.backbone.bottom_up.stem
-    stem.conv1 = WidenedConv(stem.conv1, fusion)
+    layers = model.backbone.bottom_up.named_modules()
+    name, stem = next((name, x) for name, x in layers if isinstance(x, nn.Conv2d))
+    if stem.in_channels != 3 or not (isinstance(stem, Conv2d) or type(stem) is nn.Conv2d):
+        raise UserError(
+            f"SODet cannot widen this backbone's first layer, {stem}. Choose another backbone, or "
+            "model.fusion=a."
+        )
+    model.backbone.bottom_up.set_submodule(name, WidenedConv(stem, fusion))
     mean, std = model.pixel_mean, model.pixel_std
     if fusion == "b":
         # Mean 0 makes padding background; a colour's std makes 255 M span what a colour spans.

@@ -1,6 +1,7 @@
 """`priorseg check`: what a data set holds, what is wrong with it, and how a model will see it."""
 
 from collections import Counter
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,13 @@ from detectron2.data import transforms as T
 from omegaconf import DictConfig
 from tabulate import tabulate
 
-from priorseg.config.editing import family, shipped_prior
+from priorseg.config.levels import foreground_share, levels_of
 from priorseg.data import Dataset, shapes
 from priorseg.data.checks import check_splits
 from priorseg.data.findings import Findings
 from priorseg.data.sources import read_split, splits
 from priorseg.errors import UserError
+from priorseg.priors import GADA
 from priorseg.workflows.contact_sheet import write_contact_sheet
 
 Facts = dict[str, Any]
@@ -64,6 +66,10 @@ def format_report(facts: Facts, findings: Findings) -> str:
         table("", counts),
         table("Class", {split: x["by_class"] for split, x in parts.items()}),
         table("Level", {split: x["by_level"] for split, x in parts.items()}),
+        "\n".join(
+            f"{x['foreground_share']:.2%} of the points are foreground in {split}."
+            for split, x in parts.items()
+        ),
         "\n".join(findings.notes()),
         facts["contact_sheet"]
         and f"The labels, as given and as augmented: {facts['contact_sheet']}",
@@ -92,7 +98,7 @@ def _read(data: str, val: str | None, images: str | None) -> tuple[dict[str, Dat
 
 
 def _describe(dataset: Dataset, cfg: DictConfig) -> Facts:
-    objects = list(dataset.objects())
+    objects, levels, scale = list(dataset.objects()), levels_of(cfg.model), _test_scale(cfg)
     classes = Counter(x["category_id"] for _, x in objects)
     return {
         "source": dataset.name,
@@ -107,15 +113,12 @@ def _describe(dataset: Dataset, cfg: DictConfig) -> Facts:
             if "segmentation" in x
         ),
         "by_class": {name: classes[index] for index, name in enumerate(dataset.classes)},
-        "by_level": _by_level(dataset, cfg),
+        "by_level": _by_level(dataset, levels, scale),
+        "foreground_share": foreground_share(dataset, levels, scale),
     }
 
 
-def _by_level(dataset: Dataset, cfg: DictConfig) -> dict[str, int]:
-    """Counts by the pyramid level that an object's size at test time suits."""
-    # YOLOX assigns by cost, and FCOS's limits are the nearest description of it.
-    levels = instantiate(shipped_prior("gada", "rcnn" if family(cfg) == "rcnn" else "fcos"))
-    strides = levels.strides[:3] if family(cfg) == "yolox" else levels.strides
+def _test_scale(cfg: DictConfig) -> Callable[[int, int], float]:
     augmentations = T.AugmentationList(instantiate(cfg.dataloader.test.mapper.augmentations))
 
     @cache
@@ -124,10 +127,16 @@ def _by_level(dataset: Dataset, cfg: DictConfig) -> dict[str, int]:
         augmentations(picture)
         return picture.image.shape[1] / width
 
+    return scale
+
+
+def _by_level(dataset: Dataset, levels: GADA, scale: Callable[[int, int], float]) -> dict[str, int]:
+    """Counts by the pyramid level that an object's size at test time suits."""
+    strides = levels.strides
     counts: Counter[int] = Counter()
     for record, x in dataset.objects():
         box = np.array(x["bbox"]) * scale(record["height"], record["width"])
         is_tiny = min(box[2] - box[0], box[3] - box[1]) < strides[0]
-        counts[0 if is_tiny else min(levels.stride_of(box), strides[-1])] += 1
+        counts[0 if is_tiny else levels.stride_of(box)] += 1
     names = {x: f"P{x.bit_length() - 1} (stride {x})" for x in strides}
     return {f"thinner than {strides[0]} px": counts[0]} | {names[x]: counts[x] for x in strides}

@@ -84,7 +84,7 @@ def _gmacs(network: Any) -> tuple[float, float]:
         else:
             dense = network.dense(images)
         if isinstance(network, CondInst):
-            network.mask_branch(dense.features)
+            network.mask_features(dense)
     with FlopCounterMode(display=False) as auxiliary:
         if getattr(network, "sgfem", None) is not None:
             network.sgfem.aux_logits(dense.sub_grid)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from detectron2.layers import get_norm
 from torch import Tensor, nn
 
@@ -39,3 +40,20 @@ class MaskBranch(nn.Module):
         for level in (1, 2):
             x = x + aligned_upsample(self.refine[level](features[level]), 2**level)
         return self.output(self.tower(x.contiguous(memory_format=torch.channels_last)))
+
+
+class DetailBranch(nn.Module):
+    """Joins the finest level's meaning to the backbone's edges, at stride 4."""
+
+    def __init__(self, *, in_channels: int, channels: int, out_channels: int = 8) -> None:
+        super().__init__()
+        self.reduce = conv_block(in_channels, channels, get_norm("BN", channels), bias=False)
+        self.refine = conv_block(channels, channels, get_norm("BN", channels), bias=False)
+        self.output = Conv2d(
+            channels, out_channels, 1, norm=get_norm("BN", out_channels), bias=False
+        )
+
+    def forward(self, finest: Tensor, detail: Tensor) -> Tensor:
+        """(B, C, H, W) and (B, channels, 2H, 2W) -> (B, out_channels, 2H, 2W)."""
+        meaning = F.interpolate(self.reduce(finest), scale_factor=2)
+        return self.output(self.refine((meaning + detail).relu_()))

@@ -4,6 +4,7 @@ Letters: B images, K classes, P points over all levels, G objects an image, N de
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -27,6 +28,7 @@ class DenseOutputs(NamedTuple):
     box_tower: list[Tensor]
     sub_grid: SubGrid | None
     raw_boxes: Tensor  # (B, P, 4) what the distances were decoded from
+    detail: Tensor | None = None  # (B, C, H / 4, W / 4), from a pyramid that has such a map
 
 
 class GroundTruth(NamedTuple):
@@ -35,7 +37,7 @@ class GroundTruth(NamedTuple):
     boxes: Tensor  # (B, G, 4) XYXY
     classes: Tensor  # (B, G)
     centers: Tensor  # (B, G, 2)
-    masks: Tensor | None = None  # (B, G, h, w) booleans at stride 4 of the padded batch
+    masks: Tensor | None = None  # (B, G, h, w) booleans over the padded batch
     mask_sizes: Tensor | None = None  # (B, 2): each image's own h and w
 
     @classmethod
@@ -63,6 +65,14 @@ class GroundTruth(NamedTuple):
             padded(centers, 0),
         )
 
+    def with_masks(self, masks: list[Tensor], size: Sequence[int]) -> "GroundTruth":
+        """Adds each image's (n, h, w) booleans, padded to `size`."""
+        padded = self.classes.new_zeros(*self.classes.shape, *size, dtype=torch.bool)
+        for slots, own in zip(padded, masks, strict=True):
+            slots[tuple(map(slice, own.shape))] = own.to(padded.device, non_blocking=True)
+        sizes = torch.tensor([x.shape[1:] for x in masks]).to(padded.device, non_blocking=True)
+        return self._replace(masks=padded, mask_sizes=sizes)
+
     def distances(self, objects: Tensor, points: Points) -> Tensor:
         """From each point to the sides of its object, given as (B, P) indices: (B, P, 4)."""
         boxes = self.boxes.gather(1, objects[..., None].expand(-1, -1, 4))
@@ -85,6 +95,7 @@ class GroundTruth(NamedTuple):
 class Assignment(NamedTuple):
     objects: Tensor  # (B, P) index into G; meaningless at background points
     labels: Tensor  # (B, P) a class or BACKGROUND
+    quality: Tensor | None = None  # (B, P) the score that a point is taught, where that is not 1
 
 
 class Detections(NamedTuple):
@@ -94,4 +105,5 @@ class Detections(NamedTuple):
     scores: Tensor  # (N,)
     classes: Tensor  # (N,)
     points: Tensor  # (N,) index into P
-    masks: Tensor | None = None  # (N, h, w) probabilities at stride 4 of the padded input
+    masks: Tensor | None = None  # (N, h, w) probabilities over the padded input, or over `windows`
+    windows: Tensor | None = None  # (N, 4) XYXY

@@ -37,6 +37,9 @@ class FCOSCriterion(nn.Module):
         self.center_radius, self.box_loss = center_radius, box_loss
         self.bounds = nn.Buffer(torch.tensor([0, *size_limits, math.inf]), persistent=False)
 
+    def match(self, dense: DenseOutputs, truth: GroundTruth) -> Assignment:
+        return self.assign(dense.points, truth)
+
     @torch.no_grad()
     def assign(self, points: Points, truth: GroundTruth) -> Assignment:
         """A point goes to the smallest box that holds it and whose size suits its level."""

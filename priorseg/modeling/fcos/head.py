@@ -3,6 +3,7 @@
 Letters: B images, C channels, K classes, P points over all levels.
 """
 
+import math
 from collections.abc import Sequence
 from typing import cast
 
@@ -65,19 +66,52 @@ class FCOSHead(nn.Module):
         }
 
 
+class LightHead(nn.Module):
+    """One tower without norms, shared by the levels and by all the predictions."""
+
+    def __init__(self, *, channels: int, num_classes: int, depth: int = 2) -> None:
+        super().__init__()
+        self.tower = nn.ModuleList(conv_block(channels, channels, None, True) for _ in range(depth))
+        for layer in self.tower:
+            normal_start(layer, std=math.sqrt(2 / (9 * channels)))
+        self.classifier = Conv2d(channels, num_classes, 1)
+        self.box, self.centerness = Conv2d(channels, 4, 1), Conv2d(channels, 1, 1)
+        # Scores start near 0.01, and boxes five strides wide.
+        for layer in (self.classifier, self.centerness):
+            normal_start(layer, bias=FOCAL_BIAS)
+        normal_start(self.box, bias=math.log(2.5))
+
+    def forward(self, features: Sequence[Tensor]) -> dict[str, list[Tensor]]:
+        """As `FCOSHead`."""
+        maps = list(features)
+        for layer in self.tower:
+            maps = cast(Conv2d, layer).over_levels(maps)
+        return {
+            "classifier": self.classifier.over_levels(maps),
+            "box": self.box.over_levels(maps),
+            "centerness": self.centerness.over_levels(maps),
+            "box_tower": maps,
+        }
+
+
 class DistanceDecoder(nn.Module):
-    """Raw box outputs to pixels: relu(scale * x) * stride, or exp(scale * x)."""
+    """Raw box outputs to pixels.
+
+    Args:
+        activation: "relu" is relu(scale * x) * stride; "exp" is exp(scale * x); "exp_stride" is
+            exp(scale * x) * stride.
+    """
 
     def __init__(self, *, num_levels: int = 5, activation: str = "relu") -> None:
         super().__init__()
-        require_choice("The distance activation", activation, ["relu", "exp"])
+        require_choice("The distance activation", activation, ["relu", "exp", "exp_stride"])
         self.activation = activation
         self.scales = nn.Parameter(torch.ones(num_levels))
 
     def units(self, points: Points) -> Tensor:
         """How many pixels one unit of the activation's output is, at each point: (P, 1)."""
         strides = points.strides[:, None]
-        return strides if self.activation == "relu" else torch.ones_like(strides)
+        return torch.ones_like(strides) if self.activation == "exp" else strides
 
     def forward(self, raw: Tensor, points: Points) -> Tensor:
         """(B, P, 4) -> (B, P, 4) distances (l, t, r, b)."""

@@ -49,18 +49,16 @@ class CondInst(FCOS):
 
     def ground_truth(self, instances: list[Instances], images: Tensor) -> GroundTruth:
         instances = [self._targets(x) for x in instances]
-        truth, cells = super().ground_truth(instances, images), images.shape[2:]
-        masks = images.new_zeros(
-            *truth.classes.shape, *(x // MASK_STRIDE for x in cells), dtype=torch.bool
-        )
-        for slots, own in zip(masks, (x.gt_mask_targets for x in instances), strict=True):
-            slots[tuple(map(slice, own.shape))] = own.to(masks.device, non_blocking=True)
-        sizes = torch.tensor([x.gt_mask_targets.shape[1:] for x in instances])
-        return truth._replace(masks=masks, mask_sizes=sizes.to(masks.device, non_blocking=True))
+        cells = [x // MASK_STRIDE for x in images.shape[2:]]
+        truth = super().ground_truth(instances, images)
+        return truth.with_masks([x.gt_mask_targets for x in instances], cells)
+
+    def mask_features(self, dense: DenseOutputs) -> Tensor:
+        return self.mask_branch(dense.features)
 
     def _masks(self, dense: DenseOutputs, images: Tensor, points: Tensor) -> Tensor:
         """The masks at (N,) points of (N,) images: (N, h, w) probabilities, float32, stride 4."""
-        features = self.mask_branch(dense.features)
+        features = self.mask_features(dense)
         with self._float32():
             kernels = self.mask_head.kernels(dense.box_tower, images, points)
             return self.mask_head(
@@ -87,16 +85,9 @@ class CondInst(FCOS):
     def _targets(self, instances: Instances) -> Instances:
         if instances.has("gt_mask_targets"):
             return instances
-        if len(instances) and not instances.has("gt_masks"):
-            raise UserError("CondInst trains on masks, and the mapper gave it none.")
-        size = instances.image_size
-        masks = instances.gt_masks if len(instances) else BitMasks(torch.zeros(0, *size))
-        if isinstance(masks, PolygonMasks):
-            masks = BitMasks.from_polygon_masks(masks, *size)
-        targets, centers = mask_targets(masks.tensor)
-        return Instances(
-            size, **instances.get_fields(), gt_mask_targets=targets, gt_centers=centers
-        )
+        targets, centers = mask_targets(whole_masks(instances))
+        fields = instances.get_fields() | {"gt_mask_targets": targets, "gt_centers": centers}
+        return Instances(instances.image_size, **fields)
 
     def _mask_losses(
         self, dense: DenseOutputs, truth: GroundTruth, assignment: Assignment
@@ -120,3 +111,14 @@ class CondInst(FCOS):
         if positive.is_cpu and not torch.compiler.is_compiling():
             index, counts = index[best >= 0], counts[best >= 0]
         return index // positive.shape[1], index % positive.shape[1], counts
+
+
+def whole_masks(instances: Instances) -> Tensor:
+    """(N, H, W) booleans."""
+    if len(instances) and not instances.has("gt_masks"):
+        raise UserError("CondInst trains on masks, and the mapper gave it none.")
+    size = instances.image_size
+    masks = instances.gt_masks if len(instances) else BitMasks(torch.zeros(0, *size))
+    if isinstance(masks, PolygonMasks):
+        masks = BitMasks.from_polygon_masks(masks, *size)
+    return masks.tensor

@@ -110,10 +110,6 @@ class DenseDetector(nn.Module):
     def _onsets(self) -> list[Onset]:
         return [x for part in self.modules() for x in vars(part).values() if isinstance(x, Onset)]
 
-    def _pyramid(self, images: Tensor) -> list[Tensor]:
-        maps = self.backbone(images)
-        return [maps[name] for name in self.levels]
-
     def _outputs(
         self,
         features: list[Tensor],
@@ -153,8 +149,9 @@ class DenseDetector(nn.Module):
 
     def _instances(self, found: Detections, inputs: dict[str, Any]) -> Instances:
         fields = {"scores": found.scores, "pred_classes": found.classes}
-        masks = {} if found.masks is None else {"pred_masks": found.masks}
-        return in_picture(inputs, found.boxes, **fields, **masks)
+        extras = {"pred_masks": found.masks, "windows": found.windows}
+        fields |= {name: x for name, x in extras.items() if x is not None}
+        return in_picture(inputs, found.boxes, **fields)
 
     def _float32(self) -> AbstractContextManager[object]:
         return in_float32(self.pixel_mean)

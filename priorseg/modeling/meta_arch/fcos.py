@@ -36,17 +36,18 @@ class FCOS(DenseDetector):
         accelerate(self)
 
     def dense(self, images: Tensor) -> DenseOutputs:
-        features = self._pyramid(images)
+        pyramid = self.backbone(images)
+        features = [pyramid[name] for name in self.levels]
         if self.coarse_head is None:
             maps = self.head(features)
         else:
             finest, coarse = self.head(features[:1]), self.coarse_head(features[1:])
             maps = {name: finest[name] + coarse[name] for name in finest}
-        return self._outputs(features, maps, self.decoder)
+        return self._outputs(features, maps, self.decoder)._replace(detail=pyramid.get("detail"))
 
     def losses(self, dense: DenseOutputs, truth: GroundTruth) -> dict[str, Tensor]:
-        assignment = self.criterion.assign(dense.points, truth)
         with self._float32():
+            assignment = self.criterion.match(dense, truth)
             losses = self.criterion(dense, truth, assignment, self.decoder.units(dense.points))
         losses |= self._sgfem_losses(dense, truth, self.criterion)
         return losses | self._mask_losses(dense, truth, assignment)

@@ -25,7 +25,8 @@ class YOLOX(DenseDetector):
         accelerate(self)
 
     def dense(self, images: Tensor) -> DenseOutputs:
-        maps = self.head(self._pyramid(images))
+        pyramid = self.backbone(images)
+        maps = self.head([pyramid[name] for name in self.levels])
         return self._outputs(maps["stem"], maps, decode)
 
     def losses(self, dense: DenseOutputs, truth: GroundTruth) -> dict[str, Tensor]:

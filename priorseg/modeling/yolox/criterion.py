@@ -34,7 +34,7 @@ class YOLOXCriterion(nn.Module):
         )
 
     def forward(self, dense: DenseOutputs, truth: GroundTruth) -> dict[str, Tensor]:
-        objects, labels = self.assigner(dense, truth)
+        objects, labels, _ = self.assigner(dense, truth)
         # Every point is computed and the background weighted out: no shape depends on the data.
         positive = (labels != losses.BACKGROUND)[..., None]
         targets = torch.where(positive, truth.distances(objects, dense.points), 1.0)

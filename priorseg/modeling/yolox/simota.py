@@ -34,7 +34,7 @@ class SimOTA(nn.Module):
     @torch.no_grad()
     def forward(self, dense: DenseOutputs, truth: GroundTruth) -> Assignment:
         # An image at a time, which keeps the (P, G) tables small.
-        images = [self._assign(dense, truth, image) for image in range(len(truth.boxes))]
+        images = [self._assign(dense, truth, image)[:2] for image in range(len(truth.boxes))]
         return Assignment(*map(torch.stack, zip(*images, strict=True)))
 
     def _assign(self, dense: DenseOutputs, batch: GroundTruth, image: int) -> Assignment:
