@@ -15,32 +15,33 @@ from .common.train import train
 train.init_checkpoint = "timm://features/mobilenetv3_large_100.ra_in1k"
 train.clip_norm = 1.0
 train.recipe = dict(
-    small_object=24,  # the size makes nine objects in ten at least this many pixels across...
+    small_object=18,  # the size makes nine objects in ten at least this many pixels across...
     sizes=[320, 800],  # ...within these bounds
-    least_window=256,
-    epochs_of_one_image=700,  # N images get this many epochs over the root of N...
-    fewest_epochs=20,
-    few_images=250,  # ...and the batch doubles for every four times this many, twice at most
+    least_window=320,
+    context=1.5,  # a window is this many times as wide as nine objects in ten
+    epochs=30,
+    fewest_windows=2400,  # in the whole run
+    few_images=250,  # the batch doubles for every four times this many, twice at most
 )
 # For Detectron2's own script, which fits nothing.
-train.unfitted.update(size=384, window=256, batch=4, lr=4e-3)
+train.unfitted.update(size=384, window=320, batch=4, lr=4e-3)
 
 dataloader.test.mapper.augmentations[0].update(
     short_edge_length="${train.unfitted.size}", max_size=640
 )
-size = dict(
+_size = dict(
     short="${dataloader.test.mapper.augmentations.0.short_edge_length}",
     most="${dataloader.test.mapper.augmentations.0.max_size}",
 )
 dataloader.train.mapper.update(
     augmentations=[
         L(RandomWindow)(
-            side="${train.unfitted.window}", **size, zoom=[0.7, 1.3], stretch=1.3, on_object=0.7
+            side="${train.unfitted.window}", **_size, zoom=[0.7, 1.3], stretch=1.3, on_object=0.7
         ),
         L(T.RandomFlip)(prob=0.5),
         L(HSVJitter)(hue=5, saturation=30, value=30),
     ],
-    memory=L(ImageMemory)(**size, zoom="${..augmentations.0.zoom.1}", megabytes=1000),
+    memory=L(ImageMemory)(**_size, zoom="${..augmentations.0.zoom.1}", megabytes=1000),
     masks="full",
 )
 dataloader.train.aspect_ratio_grouping = False

@@ -24,6 +24,7 @@ from priorseg.modeling.dense.structures import DenseOutputs, GroundTruth
 from priorseg.modeling.layers import fold_norms
 from priorseg.ops.dynamic_conv import kernel_sizes, window_mask_logits
 from priorseg.ops.grids import pyramid_points
+from priorseg.ops.masks import boxes_around
 
 
 def dense_and_truth(boxes):
@@ -84,6 +85,13 @@ def test_a_windows_mask_is_three_convolutions():
         for layer, (weight, bias) in enumerate(zip(parts[:3], parts[3:], strict=True)):
             x = F.conv2d(x.relu() if layer else x, weight.view(len(bias), -1, 1, 1), bias)
         assert_close(logits, x[0], rtol=1e-4, atol=1e-4)
+
+
+def test_a_box_is_its_masks_extent_unless_that_is_empty():
+    masks, guesses = torch.zeros(2, 10, 10), torch.tensor([[1.0, 2, 3, 4]] * 2)
+    masks[0, 2, 1] = masks[0, 5:7, 8] = 0.9
+    boxes = boxes_around(masks, torch.tensor([[100.0, 50, 120, 150]] * 2), guesses)
+    assert_close(boxes, torch.tensor([[102.0, 70, 118, 120], [1, 2, 3, 4]]))
 
 
 def test_no_norm_is_left_at_inference():
@@ -203,12 +211,12 @@ def fitted(images, side, image=(1000, 1500), changes=(), size=None):
 
 
 def test_the_recipe_follows_the_data():
-    assert fitted(49, 200) == (320, 256, 100, 4, 4e-3)
-    assert fitted(49, 50)[:2] == (480, 256)  # 50 of 1000 px become 24.
-    assert fitted(49, 5)[0] == 800
-    assert fitted(49, 950)[:2] == (320, 320)
-    assert fitted(49, 15, image=(448, 448))[0] == 448  # not enlarged
-    assert fitted(10_000, 200)[2:] == (20, 16, pytest.approx(4e-3 * 2**0.5, abs=1e-6))
+    assert fitted(48, 200) == (320, 320, 50, 4, 4e-3)
+    assert fitted(48, 37.5)[:2] == (480, 320)  # 37.5 of 1000 px become 18.
+    assert fitted(48, 5)[0] == 800
+    assert fitted(48, 400, size=640)[1] == 384  # half as wide again as 256 px
+    assert fitted(48, 12, image=(448, 448))[0] == 448  # not enlarged
+    assert fitted(10_000, 200)[2:] == (30, 16, pytest.approx(4e-3 * 2**0.5, abs=1e-6))
 
 
 def test_what_the_user_sets_stands():

@@ -34,7 +34,7 @@ def fit_recipe(cfg: DictConfig, dataset: Dataset, processes: int) -> None:
         set_size(cfg, _rounded(size))
     size = resize.short_edge_length
     if "side" in window and is_unfitted(window, "side"):
-        window.side = _rounded(min(size, max(large * size, recipe.least_window)))
+        window.side = _rounded(min(size, max(recipe.context * large * size, recipe.least_window)))
     if is_unfitted(loader, "total_batch_size"):
         doublings = max(int(math.log(len(dataset.records) / recipe.few_images, 4)), 0)
         loader.total_batch_size = cfg.train.unfitted.batch * 2 ** min(doublings, 2) * processes
@@ -44,8 +44,8 @@ def fit_recipe(cfg: DictConfig, dataset: Dataset, processes: int) -> None:
         growth = math.sqrt(np.clip(batch / cfg.train.unfitted.batch, 0, 2))
         cfg.optimizer.lr = round(cfg.train.unfitted.lr * growth, 6)
     if is_unfitted(cfg.train, "max_iter") and cfg.train.epochs is None:
-        epochs = recipe.epochs_of_one_image / math.sqrt(len(dataset.records))
-        cfg.train.epochs = max(round(epochs), recipe.fewest_epochs)
+        fewest = math.ceil(recipe.fewest_windows / len(dataset.records))
+        cfg.train.epochs = max(recipe.epochs, fewest)
     logger.info(
         "The recipe: short side %d, where most objects are %.0f to %.0f px; windows of %s px; "
         "%s epochs; batch %d; rate %g.",

@@ -29,7 +29,7 @@ model = L(FastCondInst)(
     decoder=L(DistanceDecoder)(num_levels=3, activation="exp_stride"),
     criterion=L(AlignedCriterion)(points_each=10, power=6.0, box_weight=2.0),
     selector=L(DetectionSelector)(
-        threshold=0.05**2, per_level=300, nms_threshold=0.6, max_detections=100
+        threshold=0.1**2, per_level=300, nms_threshold=0.5, max_detections=100
     ),
     mask_branch=L(DetailBranch)(
         in_channels="${..head.channels}", channels="${..backbone.detail_channels}", out_channels=8

@@ -1,4 +1,4 @@
-"""A CondInst whose masks are drawn in windows around their boxes.
+"""A CondInst whose masks are drawn in windows around their boxes, and then mend those boxes.
 
 Letters: B images, P points over all levels, N instances, M x M a window's cells.
 """
@@ -16,6 +16,7 @@ from priorseg.modeling.meta_arch.condinst import CondInst, whole_masks
 from priorseg.modeling.meta_arch.fcos import FCOS
 from priorseg.ops.lazy_masks import LazyMasks
 from priorseg.ops.losses import BACKGROUND, dice_loss, per_rank
+from priorseg.ops.masks import boxes_around
 from priorseg.ops.resampling import box_resampler
 
 
@@ -48,8 +49,13 @@ class FastCondInst(CondInst):
         return self._logits(dense, images, points)[0].sigmoid()
 
     def _select(self, dense: DenseOutputs, min_scores: Sequence[float]) -> list[Detections]:
-        detections = super()._select(dense, min_scores)
-        return [x._replace(windows=self.mask_head.windows(x.boxes)) for x in detections]
+        detections = []
+        for found in super()._select(dense, min_scores):
+            assert found.masks is not None
+            windows = self.mask_head.windows(found.boxes)
+            boxes = boxes_around(found.masks, windows, found.boxes)
+            detections.append(found._replace(boxes=boxes, windows=windows))
+        return detections
 
     def _instances(self, found: Detections, inputs: dict[str, Any]) -> Instances:
         instances = FCOS._instances(self, found, inputs)
