@@ -15,8 +15,12 @@ from .common.train import train
 train.init_checkpoint = "timm://features/mobilenetv3_large_100.ra_in1k"
 train.clip_norm = 1.0
 train.recipe = dict(
-    small_object=18,  # the size makes nine objects in ten at least this many pixels across...
-    sizes=[320, 800],  # ...within these bounds
+    small_object=18,  # at the usual zoom, nine objects in ten are this many pixels across
+    sizes=[320, 800],
+    # As the spread of a class's sizes goes over the first, the most zoom over the least does too.
+    spreads=[0.4, 0.65],
+    zoom_ranges=[1.85, 5.0],
+    most_zoom=1.3,
     least_window=320,
     context=1.5,  # a window is this many times as wide as nine objects in ten
     epochs=30,
@@ -24,7 +28,7 @@ train.recipe = dict(
     few_images=250,  # the batch doubles for every four times this many, twice at most
 )
 # For Detectron2's own script, which fits nothing.
-train.unfitted.update(size=384, window=320, batch=4, lr=4e-3)
+train.unfitted.update(size=384, window=320, zoom=[0.7, 1.3], batch=4, lr=4e-3)
 
 dataloader.test.mapper.augmentations[0].update(
     short_edge_length="${train.unfitted.size}", max_size=640
@@ -36,7 +40,11 @@ _size = dict(
 dataloader.train.mapper.update(
     augmentations=[
         L(RandomWindow)(
-            side="${train.unfitted.window}", **_size, zoom=[0.7, 1.3], stretch=1.3, on_object=0.7
+            side="${train.unfitted.window}",
+            **_size,
+            zoom="${train.unfitted.zoom}",
+            stretch=1.3,
+            on_object=0.7,
         ),
         L(T.RandomFlip)(prob=0.5),
         L(HSVJitter)(hue=5, saturation=30, value=30),

@@ -193,8 +193,8 @@ def test_masks_stay_on_their_objects_in_windows_of_a_shrunk_image(tmp_path, mega
 
 
 def fitted(images, side, image=(1000, 1500), changes=(), size=None):
-    thing = {"bbox": [0, 0, side, side], "iscrowd": 0}
-    records = [{"height": image[0], "width": image[1], "annotations": [thing]}] * images
+    things = [{"bbox": [0, 0, x, x], "iscrowd": 0, "category_id": 0} for x in np.atleast_1d(side)]
+    records = [{"height": image[0], "width": image[1], "annotations": things}] * images
     cfg = get_config("condinst_fast")
     if size:
         set_size(cfg, size)
@@ -207,18 +207,20 @@ def fitted(images, side, image=(1000, 1500), changes=(), size=None):
         cfg.train.epochs,
         cfg.dataloader.train.total_batch_size,
         cfg.optimizer.lr,
+        window.zoom,
     )
 
 
 def test_the_recipe_follows_the_data():
-    assert fitted(48, 200) == (320, 320, 50, 4, 4e-3)
-    assert fitted(48, 37.5)[:2] == (480, 320)  # 37.5 of 1000 px become 18.
+    assert fitted(48, 200) == (320, 320, 50, 4, 4e-3, [0.7, 1.3])
+    assert fitted(48, 38)[:2] == (480, 320)  # 38 of 1000 px become 18.
+    assert fitted(48, [80, 400])[::5] == (544, [0.26, 1.3])
     assert fitted(48, 5)[0] == 800
-    assert fitted(48, 400, size=640)[1] == 384  # half as wide again as 256 px
+    assert fitted(48, 420, size=640)[1] == 384  # half as wide again as the objects
     assert fitted(48, 12, image=(448, 448))[0] == 448  # not enlarged
-    assert fitted(10_000, 200)[2:] == (30, 16, pytest.approx(4e-3 * 2**0.5, abs=1e-6))
+    assert fitted(10_000, 200)[2:5] == (30, 16, pytest.approx(4e-3 * 2**0.5, abs=1e-6))
 
 
 def test_what_the_user_sets_stands():
     changes = ["train.epochs=3", "optimizer.lr=0.001", "dataloader.train.total_batch_size=2"]
-    assert fitted(49, 50, changes=changes, size=128) == (128, 128, 3, 2, 0.001)
+    assert fitted(49, 50, changes=changes, size=128)[:5] == (128, 128, 3, 2, 0.001)
