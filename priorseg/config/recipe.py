@@ -1,4 +1,4 @@
-"""condinst_fast's recipe: the size, the zoom, the window, the batch and the rate follow the data."""
+"""condinst_fast's recipe: size, zoom, window, batch, rate and epochs follow the data."""
 
 import logging
 import math

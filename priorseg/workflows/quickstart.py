@@ -43,5 +43,5 @@ def quickstart(out: Path, device: str | None = None, precision: str = "auto") ->
     # TorchScript needs nothing beyond torch.
     has_onnx = find_spec("onnx") and find_spec("onnxruntime")
     export(load(run, "cpu", "float32"), "onnx" if has_onnx else "torchscript", out, images=pictures)
-    logger.info("Next: priorseg train condinst_r18 --data YOUR_DATA --out runs/mine")
+    logger.info("Next: priorseg train condinst_fast --data YOUR_DATA --out runs/mine")
     return scores
