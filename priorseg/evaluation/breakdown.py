@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from priorseg.evaluation.coco import COCOMetric, Matching, mean_ap
+from priorseg.evaluation.coco import COCOMetric, Matching, mean_ap, usual_measures
 
 BINS = np.linspace(0, 1, 21)
 _ERRORS = {
@@ -55,5 +55,4 @@ def boundary_ap(metric: COCOMetric, masks: Matching, band: float) -> dict[str, f
     evaluation.params.maxDets = [metric.max_detections]
     evaluation.evaluate()
     evaluation.accumulate()
-    precision = evaluation.eval["precision"][..., 0, 0]
-    return {"AP": mean_ap(precision), "AP50": mean_ap(precision[0]), "AP75": mean_ap(precision[5])}
+    return usual_measures(evaluation.eval["precision"][..., 0])

@@ -172,9 +172,7 @@ class COCOMetric(DatasetEvaluator):
         self.threshold = _best_threshold(
             at_score[0, ..., 0], objects, [x["score"] for x in results]
         )
-        return {
-            name: mean_ap(precision[ious, ..., area]) for name, (ious, area) in _MEASURES.items()
-        }
+        return usual_measures(precision)
 
     def as_coco(self, entries: list[Entry]) -> dict[str, Any]:
         """A COCO file's content. The entries are given their ids."""
@@ -186,6 +184,11 @@ class COCOMetric(DatasetEvaluator):
             "categories": [{"id": n, "name": str(n)} for n in range(len(self.dataset.classes))],
             "annotations": entries,
         }
+
+
+def usual_measures(precision: np.ndarray) -> dict[str, float]:
+    """Of COCO's (IoU thresholds, recalls, classes, areas) table."""
+    return {name: mean_ap(precision[ious, ..., area]) for name, (ious, area) in _MEASURES.items()}
 
 
 def mean_ap(precision: np.ndarray) -> float:
