@@ -18,7 +18,9 @@ import priorseg
 from priorseg.analysis import audit_shifts
 from priorseg.analysis.delta_ap import extremes
 from priorseg.analysis.differences import paired
+from priorseg.analysis.dips import Curve, find_period
 from priorseg.analysis.probes import NetworkProbe, Probe
+from priorseg.analysis.study import _reuse
 from priorseg.analysis.study_file import read_study
 from priorseg.data import open_dataset, read_rgb
 from priorseg.engine.trainer import Trainer
@@ -99,6 +101,15 @@ def test_a_perfect_detector_is_flat(squares):
 
 def test_noise_has_no_period(squares):
     assert audit_shifts(detector(lambda *_: np.random.uniform(0.5, 1)), squares)["grid"] is None
+
+
+@pytest.mark.parametrize("count", [1, 3, 10])
+def test_a_drift_has_no_period(count):
+    for _ in range(10):
+        walks = np.random.normal(0, 0.01, (count, 64)).cumsum(1)
+        assert (
+            find_period([Curve(0, 0, 0, np.random.uniform(99), None, x) for x in walks], 64) is None
+        )
 
 
 def test_the_shifted_set_puts_an_object_of_each_image_on_a_boundary(squares, tmp_path):
@@ -280,6 +291,17 @@ def test_a_study_resumes_and_reuses_its_baseline(scenes, tmp_path, monkeypatch):
     run_cli(*command, status=2)
 
 
+def test_only_the_same_network_is_a_step_one(scenes, tmp_path):
+    variants = """
+      a: {with: [sodet, sgfem]}
+      b: {with: sodet, config: condinst_r50}
+      c: {with: sodet, size: 64}"""
+    (tmp_path / "s.yaml").write_text(f"config: condinst_r18\nvariants: {variants}")
+    study = read_study(tmp_path / "s.yaml", str(scenes))
+    baseline, *others = (study.config_of(x, 0, tmp_path) for x in study.all_variants().values())
+    assert [_reuse(x, baseline) for x in others] == [True, False, False]
+
+
 def test_a_sweep_is_every_combination(tmp_path):
     sweep = "sweep: {optimizer.lr: [1e-3, 0.01], model.glrdn.weight: [5]}\nsweep_with: glrdn"
     (tmp_path / "s.yaml").write_text(f"config: condinst_tiny\ndata: .\nwith: gada\n{sweep}")
@@ -296,6 +318,7 @@ def test_a_sweep_is_every_combination(tmp_path):
         ("config: a\ndata: b\nvariants: {x: {}, x: {size: 64}}", "twice"),
         ("config: a\ndata: b\nvariants: {x: {}}\nseeds: [1, 1]", "repeats a seed"),
         ("config: !!python/object/apply:os.getcwd []", "not a study"),
+        ("init: 2024-13-45", "not a study"),
         ("", "not a study"),
     ],
 )

@@ -141,6 +141,12 @@ def test_reduced_precision_through_eval_predict_and_info(trained, scenes, tmp_pa
     assert json.loads((tmp_path / "info.json").read_text())["precision"] in flag
 
 
+def test_int8_needs_images_in_which_the_model_finds_something(trained, scenes, tmp_path, capsys):
+    flags = "--format openvino --int8 --threshold 1 --data"
+    run_cli("export", trained("fcos"), flags, scenes / "val/0001.png", "--out", tmp_path, status=2)
+    assert "finds nothing" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("flags", ["", "--threshold 1"])
 def test_a_mismatch_is_an_error_and_replaces_nothing(trained, tmp_path, monkeypatch, capsys, flags):
     monkeypatch.setattr(graph, "resize", lambda *given: resize(*given) * 0.9)

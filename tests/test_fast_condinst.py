@@ -19,6 +19,7 @@ from priorseg.config.recipe import fit_recipe
 from priorseg.data import Dataset, ImageMemory, Mapper, RandomWindow, shapes
 from priorseg.engine import Muon, train
 from priorseg.engine.muon import orthogonalized
+from priorseg.errors import UserError
 from priorseg.modeling import AlignedCriterion
 from priorseg.modeling.dense.structures import DenseOutputs, GroundTruth
 from priorseg.modeling.layers import fold_norms
@@ -224,3 +225,9 @@ def test_the_recipe_follows_the_data():
 def test_what_the_user_sets_stands():
     changes = ["train.epochs=3", "optimizer.lr=0.001", "dataloader.train.total_batch_size=2"]
     assert fitted(49, 50, changes=changes, size=128)[:5] == (128, 128, 3, 2, 0.001)
+
+
+@pytest.mark.parametrize("change", [".0.zoom=[0,1]", ".0.zoom=[1]", ".0.side=0", "=[]"])
+def test_a_window_that_makes_no_sense_is_refused(change):
+    with pytest.raises(UserError, match="indow"):
+        fitted(48, 200, changes=[f"dataloader.train.mapper.augmentations{change}"])

@@ -11,6 +11,7 @@ import priorseg
 from priorseg.config import add_priors, get_config, set_backbone
 from priorseg.errors import UserError
 from priorseg.modeling import TimmBackbone
+from priorseg.modeling.backbones.imagenet import timm_backbone_weights
 
 
 @pytest.mark.parametrize(
@@ -84,3 +85,16 @@ def test_folding_changes_no_output_where_a_norm_comes_first(name):
     before = backbone(images)
     backbone.fold_for_good(torch.float32)
     assert_close(backbone(images), before, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("other", ["resnet10t", "resnet34"])
+def test_another_networks_weights_are_refused(other):
+    with pytest.raises(UserError, match="does not hold timm's weights for resnet18"):
+        timm_backbone_weights("resnet18", timm.create_model(other).state_dict())
+
+
+def test_a_convnext_exports(scenes, tmp_path):
+    flags = "--backbone convnext_atto --size 64 train.init_checkpoint='' train.max_iter=1"
+    run_cli("train condinst_fast", flags, "--data", scenes, "--out", tmp_path)
+    run_cli("export", tmp_path, "--format torchscript --out", tmp_path)
+    assert priorseg.load(tmp_path / "model.ts").classes == ["disc", "triangle", "star"]

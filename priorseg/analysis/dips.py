@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
-# An autocorrelated wobble fits some period by chance, so a period must explain this much.
-_LEAST_EXPLAINED = 0.05
-_LEAST_DEPTH = 0.002
+_LEAST_EXPLAINED, _LEAST_DEPTH = 0.05, 0.002
+_CHANCE = 1e-4  # for each of the periods that are tried
 
 
 @dataclass
@@ -46,17 +46,19 @@ def find_period(curves: Sequence[Curve], longest: int) -> dict[str, Any] | None:
     if not curves or not (values := _centered(curves)).any():
         return None
 
-    def explained(period: int) -> float:
-        fitted = profile(curves, period)[np.concatenate([x.phases(period) for x in curves])]
-        # Adjusted, since a longer period has more values to fit noise with.
-        freedom = max(len(values) - len(curves) - period, 1) / (len(values) - len(curves))
-        return 1 - np.var(values - fitted) / np.var(values) / freedom
-
-    shares = {x: explained(x) for x in range(2, longest + 1)}
+    # A slow drift fits any long period. Its steps from one shift to the next fit none.
+    steps = np.concatenate([np.diff(x.scores) for x in curves])
+    shares = {}
+    for period in range(2, longest + 1):
+        phases = [x.phases(period) for x in curves]
+        if _fit(steps, np.concatenate([x[1:] for x in phases]))[1] < _CHANCE:
+            shares[period] = _fit(values, np.concatenate(phases))[0]
+    if max(shares.values(), default=0) < _LEAST_EXPLAINED:
+        return None
     # A period's multiples explain as much as it does.
-    period = min(x for x in shares if shares[x] >= 0.8 * max(shares.values()) or x == longest)
+    period = min(x for x in shares if shares[x] >= 0.8 * max(shares.values()))
     means = profile(curves, period)
-    if shares[period] < _LEAST_EXPLAINED or np.ptp(means) < _LEAST_DEPTH:
+    if np.ptp(means) < _LEAST_DEPTH:
         return None
     # The middle of the low ground, which a flat or a noisy bottom does not move.
     lows = np.clip(means.min() + np.ptp(means) / 4 - means, 0, None)
@@ -74,6 +76,17 @@ def mean_dip(dips: Sequence[float]) -> dict[str, Any]:
     error = np.std(dips, ddof=1) / len(dips) ** 0.5 if len(dips) > 1 else np.nan
     mean = np.mean(dips) if dips else np.nan
     return {"objects": len(dips), "dip": float(mean), "standard_error": float(error)}
+
+
+def _fit(values: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """The adjusted share of the variance that the groups' means explain, and the F-test's p."""
+    counts = np.bincount(groups)
+    left = np.var(values - (np.bincount(groups, values) / counts.clip(1))[groups]) + 1e-18
+    fitted, free = np.count_nonzero(counts) - 1, len(values) - np.count_nonzero(counts)
+    if min(fitted, free) < 1 or values.var() < 1e-15:
+        return 0.0, 1.0
+    ratio = (values.var() - left) / fitted / (left / free)
+    return 1 - left / values.var() * (fitted + free) / free, stats.f.sf(ratio, fitted, free)
 
 
 def _centered(curves: Sequence[Curve]) -> np.ndarray:

@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import time
+from copy import deepcopy
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any, NamedTuple
@@ -17,8 +18,10 @@ from priorseg.analysis.differences import paired
 from priorseg.analysis.evaluation import analyze
 from priorseg.analysis.shift import audit_shifts
 from priorseg.analysis.study_file import BASELINE, Study, folder_name
-from priorseg.config import get_config, host
+from priorseg.config import host
+from priorseg.config.fitting import fit_to_data
 from priorseg.data import read_rgb
+from priorseg.data.sources import reading_once
 from priorseg.engine.folder import FINAL, claimed
 from priorseg.engine.validation import validation_data
 from priorseg.errors import UserError
@@ -60,7 +63,7 @@ def run_study(study: Study, out: Path, device: str | None = None) -> dict[str, A
         for name, variant in variants.items()
     }
     pages.require_room(out, "study")
-    with claimed(out):
+    with claimed(out / "runs" / BASELINE):
         reusing = {x for x, cfg in runs.items() if _reuse(cfg, runs[BASELINE, x[1]])}
         for cfg in runs.values():
             _require_unchanged(cfg)
@@ -90,9 +93,9 @@ def summary(facts: dict[str, Any]) -> str:
             f"{pages.number(own['difference'], sign='+')} ({low} to {high})",
             own["verdict"],
         ]
-        row = [name, pages.number(own["mean"]), f"{pages.number(variant['training_cost'], 2)}x"]
+        row = [name, pages.number(own["mean"]), pages.number(variant["training_cost"], 2)]
         rows.append(row + (["", ""] if name == BASELINE else compared))
-    titles = ["", MEASURES[facts["headline"]].title, "Training time", "Difference (95%)", "Verdict"]
+    titles = ["", MEASURES[facts["headline"]].title, "Times as long", "Difference (95%)", "Verdict"]
     return tabulate(rows, titles, disable_numparse=True)
 
 
@@ -105,8 +108,11 @@ def _reuse(cfg: DictConfig, baseline: DictConfig) -> bool:
     suits = "second" not in baseline.model and baseline.dataloader.train.mapper.masks is not None
     if "second" not in cfg.model or cfg.model.first.path is not None or not suits:
         return False
-    sizes = [to_plain(x.dataloader.test.mapper.augmentations) for x in (cfg, baseline)]
-    if host(cfg)._target_ != baseline.model._target_ or sizes[0] != sizes[1]:
+    own, base = (
+        (to_plain(host(x)) | {"sgfem": None, "glrdn": None}, to_plain(x.dataloader.test.mapper))
+        for x in (cfg, baseline)
+    )
+    if own != base:
         return False
     cfg.model.first.path = literal(Path(baseline.train.output_dir, FINAL))
     return True
@@ -139,10 +145,12 @@ def _result(cfg: DictConfig, audits: bool, device: str | None) -> Result:
         if "dip" in result or not audits:
             return result
     cfg.train.device = device or cfg.train.device
-    if cfg.dataloader.test.dataset.names is None and not cfg.train.get("hold_out"):
+    with reading_once():
+        fit_to_data(fitted := deepcopy(cfg))
+    if fitted.dataloader.test.dataset.names is None:
         raise UserError("A study needs validation data. Name it with `val`, or hold some out.")
     engine.train(cfg, resume=True)
-    dataset = validation_data(get_config(folder / "config.yaml"))
+    dataset = validation_data(fitted)
     model = load(folder / FINAL, cfg.train.device, "float32")
     facts = analyze(model.measure(dataset))[0]
     kinds = {"mask_AP": "segm", "box_AP": "bbox", "boundary_AP": "boundary"}

@@ -20,6 +20,11 @@ from priorseg.files import read_text
 
 BASELINE = "baseline"
 _MOST_RUNS = 1000
+_SET_BY = {
+    "epochs": ["train.epochs", "train.max_iter"],
+    "batch": ["dataloader.train.total_batch_size"],
+    "init": ["train.init_checkpoint"],
+}
 
 
 class Variant(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -74,7 +79,12 @@ class Study(Variant, kw_only=True):
             for name, value in msgspec.structs.asdict(variant).items()
         }
         flags["priors"] = sorted({*_names(self.priors), *_names(variant.priors)})
-        flags["overrides"] = self.overrides | variant.overrides
+        # A variant's flag outranks the study's override of the same thing.
+        outranked = [
+            key for flag, keys in _SET_BY.items() if getattr(variant, flag) for key in keys
+        ]
+        shared = {key: x for key, x in self.overrides.items() if key not in outranked}
+        flags["overrides"] = shared | variant.overrides
         return Variant(**flags)
 
 
@@ -94,7 +104,7 @@ def read_study(file: Path, data: str | None = None) -> Study:
     """Its paths are taken from its own folder. `data` replaces the file's."""
     try:
         study = msgspec.convert(yaml.load(read_text(file), _NoRepeats), Study)
-    except (yaml.YAMLError, msgspec.ValidationError) as error:
+    except (yaml.YAMLError, ValueError, RecursionError, msgspec.ValidationError) as error:
         raise UserError(f"{file} is not a study: {error}") from error
     for part in (study, *filter(None, study.variants.values())):
         for key in ("config", "init", "data", "val", "images"):

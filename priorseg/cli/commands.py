@@ -172,6 +172,8 @@ def evaluate(
     from priorseg.evaluation import format_scores, scores_for_json
     from priorseg.inference import load
 
+    if out and json_file and json_file.resolve() == (out / "eval.json").resolve():
+        raise UserError(f"--out writes {json_file} itself. Leave --json out, or name another file.")
     is_results = Path(model).suffix == ".json"
     subject = Path(model) if is_results else load(model, device, precision)
     scores = evaluate(subject, model, data, images, protocol, out)

@@ -5,11 +5,13 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from detectron2.config import instantiate
 from omegaconf import DictConfig
 
 from priorseg.config.editing import is_unfitted, set_size
 from priorseg.data import Dataset
 from priorseg.data.windows import scale_to
+from priorseg.errors import UserError
 
 logger = logging.getLogger(__name__)
 _STEP = 32
@@ -39,13 +41,21 @@ class _Sizes(NamedTuple):
 
 def fit_recipe(cfg: DictConfig, dataset: Dataset, processes: int) -> None:
     """Fills in what `cfg.train.recipe` leaves to the data, and the user has not set."""
-    sizes, window = _Sizes.of(dataset), cfg.dataloader.train.mapper.augmentations[0]
+    mapper = cfg.dataloader.train.mapper
+    sizes = _Sizes.of(dataset)
+    window: Any = next(iter(mapper.augmentations), {})
+    if "zoom" not in window or not cfg.dataloader.test.mapper.augmentations:
+        raise UserError(
+            "The recipe needs a RandomWindow first in training, and a resize at test time. For "
+            "other augmentations, set train.recipe=null and dataloader.train.mapper.memory=null."
+        )
     size = _fit_views(cfg, sizes, window)
+    instantiate(window)  # It refuses a wrong zoom before the images' memory reads that.
     _fit_steps(cfg, len(dataset.records), processes)
     logger.info(
         "The recipe: short side %d, at which most objects are %.0f to %.0f px; windows of %s px at "
         "zoom %s; %s epochs; batch %d; rate %g.",
-        *(size, sizes.small * size, sizes.large * size, window.get("side"), window.get("zoom")),
+        *(size, sizes.small * size, sizes.large * size, window.side, window.zoom),
         cfg.train.epochs or "your own count of",
         cfg.dataloader.train.total_batch_size * cfg.train.accumulation,
         cfg.optimizer.lr,
@@ -67,9 +77,9 @@ def _fit_views(cfg: DictConfig, sizes: _Sizes, window: Any) -> int:
         useful = max(sizes.native, recipe.small_object / 2 / sizes.small)
         set_size(cfg, _rounded(np.clip(min(usual * headroom, useful), *recipe.sizes)))
     size = resize.short_edge_length
-    if "zoom" in window and is_unfitted(window, "zoom"):
+    if is_unfitted(window, "zoom"):
         window.zoom = [round(float(recipe.most_zoom / widest), 2), recipe.most_zoom]
-    if "side" in window and is_unfitted(window, "side"):
+    if is_unfitted(window, "side"):
         wanted = recipe.context * sizes.large * size / headroom
         window.side = _rounded(min(size, max(wanted, recipe.least_window)))
     return size

@@ -7,6 +7,7 @@ import numpy as np
 from detectron2.data import transforms as T
 
 from priorseg.data.mixing import Affine
+from priorseg.errors import UserError
 
 
 def scale_to(sides: Any, short: float, most: float) -> Any:
@@ -35,6 +36,11 @@ class RandomWindow(T.Augmentation):
         stretch: float = 1.3,
         on_object: float = 0.7,
     ) -> None:
+        if side < 32 or len(zoom) != 2 or not 0 < zoom[0] <= zoom[1] or stretch <= 0:
+            raise UserError(
+                f"A window has the side {side}, zoom {list(zoom)} and stretch {stretch}. It needs "
+                "a side of 32 or more, a zoom like [0.5,1.3], and a stretch above 0."
+            )
         self.side, self.short, self.most = side, short, most
         self.zoom, self.stretch, self.on_object = list(zoom), stretch, on_object
 

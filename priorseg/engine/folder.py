@@ -52,14 +52,14 @@ def claimed(folder: Path) -> Iterator[None]:
     with ExitStack() as stack:
         if comm.is_main_process():
             folder.mkdir(parents=True, exist_ok=True)
-            lock = stack.enter_context((folder / ".lock").open("w"))
+            lock = stack.enter_context((folder / ".lock").open("a"))
             try:
                 os.lockf(lock.fileno(), os.F_TLOCK, 0)
             except (BlockingIOError, PermissionError) as error:
                 raise UserError(f"Another process is training in {folder}.") from error
             except OSError:
                 pass  # Some cluster file systems have no locks.
-            for scratch in folder.rglob(".*.partial"):
+            for scratch in folder.rglob(".*.[0-9]*.partial"):
                 scratch.unlink()
         comm.synchronize()
         yield

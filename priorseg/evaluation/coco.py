@@ -31,7 +31,7 @@ PROTOCOLS = {
 }
 # Each is a mean over these IoU thresholds, in this range of areas.
 _ALL = slice(None)
-_MEASURES = {"AP": (_ALL, 0), "AP50": (0, 0), "AP75": (5, 0)} | {
+_MEASURES: dict[str, tuple[Any, int]] = {"AP": (_ALL, 0), "AP50": (0, 0), "AP75": (5, 0)} | {
     f"AP{size}": (_ALL, index) for index, size in enumerate("sml", start=1)
 }
 

@@ -21,7 +21,8 @@ _ARITHMETIC = re.compile(
     |ones_like|pad|permute|pow|reciprocal|relu|remainder|repeat|repeat_interleave|reshape|round|trunc|rsqrt|rsub|select|sigmoid
     |silu|size|slice|softmax|sort|split|split_with_sizes|sqrt|squeeze|stack|sub|sum|t|tensor|to|topk
     |transpose|type_as|unbind|unflatten|unsqueeze|upsample_(nearest|bilinear)2d|view|where|zeros
-    |zeros_like)_?""",
+    |zeros_like|dropout|elu|erf|gamma|leaky_relu|linalg_vector_norm|masked_fill|mish|roll
+    |scaled_dot_product_attention|softplus|tanh|var)_?""",
     re.VERBOSE,
 )
 _OTHERS = re.compile(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from copy import deepcopy
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from omegaconf import DictConfig
 from tabulate import tabulate
 
 from priorseg.config.levels import foreground_share, levels_of
+from priorseg.config.recipe import fit_recipe
 from priorseg.data import Dataset, shapes
 from priorseg.data.checks import check_splits
 from priorseg.data.findings import Findings
@@ -31,6 +33,9 @@ def check(
     datasets, unreadable = _read(data, val, images)
     findings = check_splits(datasets)
     findings.problems[:0] = unreadable
+    trained_on = next(iter(datasets.values()), None)
+    if cfg.train.get("recipe") and trained_on and any(trained_on.objects()):
+        fit_recipe(cfg := deepcopy(cfg), trained_on, processes=1)
     parts = {split: _describe(x, cfg) for split, x in datasets.items()}
     if unmasked := [x for dataset in datasets.values() for x in dataset.without_masks()]:
         findings.warnings["objects have no mask, so only a detector can train"] = unmasked

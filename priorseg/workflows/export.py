@@ -64,6 +64,11 @@ def export(
         exported = ExportedPredictor(draft, kind, model.runtime.device)
         tolerance = EXACT if precision == "float32" else COARSE
         compared = _compare(model, exported, pictures[1:], tolerance, min_score)
+        if not compared and precision == "int8":
+            raise UserError(
+                "The model finds nothing in these images, so they can neither calibrate int8 nor "
+                "check it. Give --data images like those that it was trained on."
+            )
         if not compared:
             logger.info("The model finds nothing to compare, so a twin with no threshold is tried.")
             with without_threshold(model.model), _draft(model, kind, out, pictures[0], 0) as twin:

@@ -5,6 +5,7 @@
 
 import os
 import re
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +69,17 @@ def timm_normalization(name: str) -> tuple[list[float], list[float]]:
 
 def timm_backbone_weights(name: str, state: dict[str, Tensor] | None = None) -> dict[str, Tensor]:
     """A classifier's weights as a `TimmBackbone`'s: `state`, or else those on the hub."""
+    import timm
+
     source = None if state is None else {"state_dict": state}
+    if source is not None:
+        try:  # Without its classifier, timm would let any file pass.
+            timm.create_model(name, pretrained=True, pretrained_cfg_overlay=deepcopy(source))
+        except (RuntimeError, KeyError) as error:
+            raise UserError(
+                f"The file to start from does not hold timm's weights for {name}: "
+                f"{str(error)[:300]}\nGive the file from its page on the hub, or change --backbone."
+            ) from error
     network = timm_features(name, pretrained=True, pretrained_cfg_overlay=source)
     return network.state_dict(prefix=f"{BACKBONE}network.")
 
