@@ -93,8 +93,12 @@ def test_another_networks_weights_are_refused(other):
         timm_backbone_weights("resnet18", timm.create_model(other).state_dict())
 
 
-def test_a_convnext_exports(scenes, tmp_path):
+def test_a_convnext_exports_but_not_in_int8(scenes, tmp_path, capsys):
     flags = "--backbone convnext_atto --size 64 train.init_checkpoint='' train.max_iter=1"
     run_cli("train condinst_fast", flags, "--data", scenes, "--out", tmp_path)
     run_cli("export", tmp_path, "--format torchscript --out", tmp_path)
     assert priorseg.load(tmp_path / "model.ts").classes == ["disc", "triangle", "star"]
+    run_cli(
+        "export", tmp_path, "--format openvino --int8 --data", scenes, "--out", tmp_path, status=2
+    )
+    assert "depthwise" in capsys.readouterr().err

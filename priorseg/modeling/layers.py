@@ -70,6 +70,10 @@ class ROIAlign(layers.ROIAlign):
         return super().forward(maps, regions)
 
 
+def is_depthwise(module: nn.Module) -> bool:
+    return isinstance(module, nn.Conv2d) and module.groups == module.in_channels > 1
+
+
 def conv_block(in_channels: int, out_channels: int, norm: nn.Module | None, bias: bool) -> Conv2d:
     """3x3 convolution, norm, ReLU."""
     return Conv2d(in_channels, out_channels, 3, padding=1, bias=bias, norm=norm, activation=F.relu_)
@@ -86,8 +90,8 @@ def accelerate(model: nn.Module) -> None:
             module.register_forward_pre_hook(_at_least_two_wide)
         if type(module) is layers.Conv2d:
             module.__class__ = Conv2d
-        elif type(module) is nn.Conv2d and module.groups == module.in_channels > 1:
-            module.__class__ = _Depthwise if module.kernel_size[0] > 3 else nn.Conv2d
+        elif type(module) is nn.Conv2d and is_depthwise(module) and module.kernel_size[0] > 3:
+            module.__class__ = _Depthwise
         elif type(module) is layers.ROIAlign:
             module.__class__ = ROIAlign
         elif isinstance(module, layers.NaiveSyncBatchNorm):

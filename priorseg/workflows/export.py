@@ -24,6 +24,7 @@ from priorseg.export.resize import resized_size
 from priorseg.inference import Predictor, TorchPredictor
 from priorseg.inference.exported import ExportedPredictor, notes_for
 from priorseg.modeling.caps import without_threshold
+from priorseg.modeling.layers import is_depthwise
 
 logger = logging.getLogger(__name__)
 _CALIBRATION_IMAGES = 100
@@ -54,6 +55,11 @@ def export(
         raise UserError(f"Only --format openvino has {precision}.")
     if precision == "int8" and not images:
         raise UserError("int8 is calibrated on your images. Name them with --data.")
+    if precision == "int8" and any(map(is_depthwise, model.model.modules())):
+        raise UserError(
+            "int8 spoils a backbone of depthwise convolutions, such as MobileNet. Use --precision "
+            "bfloat16, or train with --backbone resnet18."
+        )
     out = _destination(out, kind)
     images = random.Random(0).sample(list(images), min(len(images), _CALIBRATION_IMAGES))
     pictures = _check_pictures(model, images)
