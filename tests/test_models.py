@@ -53,7 +53,8 @@ def test_the_thesis_table_3_1(depth, parameters, gmacs):
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_shipped_config_builds_the_model_of_its_name(name):
     facts = describe_config(get_config(name))
-    assert facts["model"].lower() in name.replace("gcnet", "mask_rcnn").replace("_", "")
+    name = name.replace("gcnet", "mask_rcnn").replace("condinst_fast", "fast_condinst")
+    assert facts["model"].lower() in name.replace("_", "")
     assert bool(facts["priors"]) == name.endswith("_priors")
 
 
@@ -193,7 +194,7 @@ def test_the_inference_path_traces_for_any_size(run, scenes):
     picture = torch.tensor(read_rgb(scenes / "val/0001.png")).permute(2, 0, 1)
 
     def path(images):
-        return tuple(model.detect(images)[0])
+        return tuple(x for x in model.detect(images)[0] if x is not None)
 
     traced = torch.jit.trace(path, model.preprocess([{"image": picture}]))
     counts = []

@@ -79,10 +79,13 @@ def test_a_run_that_is_killed_again_and_again_ends_as_one_that_is_not(scenes, tm
     began = time.monotonic()
     train(whole)
     step, moments, statuses = (time.monotonic() - began) / (6 * kills), random.Random(0), []
-    while len(statuses) < 10 * kills and 0 not in statuses:
-        statuses.append(interrupted(killed, signal.SIGKILL, moments.uniform(0, 6 * step)))
-    assert set(statuses) == {-signal.SIGKILL, 0}
-    assert len(statuses) > kills
+    while len(statuses) <= kills:  # Again, if the machine was busier as a step was timed.
+        shutil.rmtree(tmp_path / "b", ignore_errors=True)
+        statuses = []
+        while len(statuses) < 10 * kills and 0 not in statuses:
+            statuses.append(interrupted(killed, signal.SIGKILL, moments.uniform(0, 6 * step)))
+        assert set(statuses) <= {-signal.SIGKILL, 0} and statuses[-1] == 0
+        step *= 0.7
     assert_same_run(tmp_path / "a", tmp_path / "b")
     terms = logged(tmp_path / "a", "loss_glrdn")
     assert terms[0] == 0 < terms[3 * kills - 1]

@@ -61,7 +61,7 @@ def test_an_official_checkpoint_gives_the_makers_numbers(tmp_path):
 def test_simota_takes_any_valid_boxes(boxes):
     model, batch = build(small_config("yolox_s")).train(), [example(boxes, (64, 96))]
     truth = GroundTruth.of([batch[0]["instances"]], "cpu")
-    objects, labels = model.criterion.assigner(model.dense(model.preprocess(batch)), truth)
+    objects, labels, _ = model.criterion.assigner(model.dense(model.preprocess(batch)), truth)
     positive = labels >= 0
     assert positive.any()
     assert torch.equal(labels[positive], truth.classes[0, objects[positive]])

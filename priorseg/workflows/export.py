@@ -68,7 +68,8 @@ def export(
 
     with _draft(model, kind, out, pictures[0], min_score, **options, **calibration) as draft:
         exported = ExportedPredictor(draft, kind, model.runtime.device)
-        tolerance = EXACT if precision == "float32" else COARSE
+        coarse = COARSE._replace(least_score=min(COARSE.least_score, model.threshold))
+        tolerance = EXACT if precision == "float32" else coarse
         compared = _compare(model, exported, pictures[1:], tolerance, min_score)
         if not compared and precision == "int8":
             raise UserError(
@@ -181,7 +182,7 @@ def _compare(
             ) from error
         ours = ours[ours.scores >= min_score]
         own = tolerance
-        if tolerance is COARSE and len(ours) >= model.cap:  # Those near the last may be cut off.
+        if tolerance is not EXACT and len(ours) >= model.cap:  # Those near the last may be cut off.
             own = COARSE._replace(least_score=float(ours.scores.min()) + COARSE.score)
         counts += [count_strays(ours, theirs, own), count_strays(theirs, ours, own)]
     strays, total = np.sum(counts, axis=0)
