@@ -1,7 +1,6 @@
 import json
 import os
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import torch
 import torchvision
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import instantiate
-from helpers import run_cli, tiny_model
+from helpers import ROOT, run_cli, tiny_model
 from torch.testing import assert_close
 
 import priorseg
@@ -45,15 +44,26 @@ def test_a_model_file_is_plain_data_and_a_detectron2_checkpoint(run, name):
     assert_close(model.state_dict(), content["model"], rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", ["condinst", "faster_rcnn", "gcnet", "cascade_mask_rcnn", "yolox"])
-def test_format_1_still_opens(tmp_path, name):
+@pytest.mark.parametrize(
+    "file", sorted(ROOT.glob("tests/format_*/*.json")), ids=lambda x: f"{x.parent.name}-{x.stem}"
+)
+def test_a_released_model_file_still_opens(tmp_path, file):
     """Each json is a released file's card and the shapes of its weights. Never edit one."""
-    released = json.loads((Path(__file__).parent / f"format_1/{name}.json").read_text())
+    released = json.loads(file.read_text())
     weights = {name: torch.ones(shape) for name, shape in released["shapes"].items()}
     torch.save({"model": weights, "priorseg": released["card"]}, tmp_path / "m.pth")
     model, card = read_model(tmp_path / "m.pth")
     assert all((x == 1).all() for x in model.state_dict().values())
     assert priorseg.load(tmp_path / "m.pth").classes == card.classes == ["disc", "triangle", "star"]
+
+
+def test_a_released_runs_config_still_trains(tmp_path, scenes):
+    released = (ROOT / "tests/format_2/config.yaml").read_text()
+    (tmp_path / "config.yaml").write_text(released.replace("DATA", str(scenes / "train.json")))
+    run_cli("train", tmp_path / "config.yaml", "--out", tmp_path / "run")
+    pinned = json.loads((ROOT / "tests/format_2/mobilenet.json").read_text())["card"]
+    architecture = read_model(tmp_path / "run")[1].architecture
+    assert architecture == pinned["architecture"]
 
 
 @pytest.mark.parametrize(
