@@ -20,6 +20,7 @@ from priorseg.analysis.delta_ap import extremes
 from priorseg.analysis.differences import paired
 from priorseg.analysis.dips import Curve, find_period
 from priorseg.analysis.probes import NetworkProbe, Probe
+from priorseg.analysis.shift_page import finding
 from priorseg.analysis.study import _reuse
 from priorseg.analysis.study_file import read_study
 from priorseg.data import open_dataset, read_rgb
@@ -170,6 +171,22 @@ def test_our_models_boxes_come_back_to_their_place(run, scenes, tmp_path):
     run_cli("shift", run, "--sweeps 1 --sample 2 --data", scenes, "--out", tmp_path)
     facts = json.loads((tmp_path / "shift.json").read_text())
     assert facts["AP"] > 0 and facts["levels"][0]["stride"] == 8
+
+
+def test_an_objects_level_is_the_one_that_finds_it(run, scenes):
+    """Every box suits stride 8 by its size. Here only stride 16 may speak."""
+    model = priorseg.load(run / "step1", "cpu", "float32")
+    torch.nn.init.constant_(model.model.head.classifier.bias, -100)
+    torch.nn.init.zeros_(model.model.coarse_head.classifier.weight)
+    torch.nn.init.constant_(model.model.coarse_head.classifier.bias, 100)
+    facts = audit_shifts(model, scenes, sweeps=2, sample=1)
+    assert facts["curves"] and 8 not in {x["stride"] for x in facts["curves"]}
+
+
+def test_a_period_is_told_even_if_the_boundaries_have_no_dip():
+    grid = {"period": 16, "place": 4, "depth": 0.2}
+    facts = {"objects": 9, "dip": 0, "standard_error": 0.01, "grid": grid, "knows_levels": True}
+    assert "No dip" in finding(facts) and "every 16 px" in finding(facts)
 
 
 def test_a_score_taken_apart(squares, tmp_path):

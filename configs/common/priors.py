@@ -14,7 +14,8 @@ gada = L(GADA)(prob=0.5, jitter=8, strides=[8, 16, 32, 64, 128], size_limits=[64
 # An object goes to the level whose anchors are nearest its size.
 gada_rcnn = L(GADA)(prob=0.5, jitter=8, strides=[4, 8, 16, 32, 64], size_limits=[25, 49, 99, 197])
 gada_yolox = L(GADA)(prob=0.5, jitter=8, strides=[32], size_limits=[])
-gada_fast = L(GADA)(prob=0.5, jitter=8, strides=[8, 16, 32], size_limits=[64, 128])
+# Any level may take an object, and a jitter of 8 would span the whole of a cell of 8 or 16 px.
+gada_fast = L(GADA)(prob=0.5, jitter=1, strides=[32], size_limits=[])
 random_shift = L(RandomShift)(prob=0.5, limit=8)
 random_crop = L(T.RandomApply)(
     tfm_or_aug=L(T.RandomCrop)(crop_type="relative_range", crop_size=[0.8, 0.8]), prob=0.5

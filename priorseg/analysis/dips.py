@@ -24,12 +24,13 @@ class Curve:
     center: float  # at shift 0, in the network's pixels
     box: np.ndarray  # XYXY, likewise
     scores: np.ndarray  # at the shifts 0, 1, 2, ...
+    stride: int | None = None  # of the level that most often found it, if the detector says
 
     def phases(self, period: int) -> np.ndarray:
         return (round(self.center) + np.arange(len(self.scores))) % period
 
     def dip(self, period: int) -> float:
-        """The mean score in the middle quarter of the cell, less that in the boundary's quarter."""
+        """The mean score within an eighth of a cell of its middle, less that by its boundary."""
         away = np.abs(self.phases(period) / period - 0.5)
         return float(self.scores[away <= 1 / 8].mean() - self.scores[away >= 3 / 8].mean())
 

@@ -16,6 +16,7 @@ from priorseg.priors.gada import BORDER_GRAY
 
 Offset = tuple[int, int]  # right and down
 _PIXELS_A_BATCH = 2 * 10**6
+_KEPT = ("scores", "pred_classes", "strides")
 
 
 class Picture(NamedTuple):
@@ -57,12 +58,12 @@ class Probe:
         return Picture(rgb, (int(canvas[0]), int(canvas[1])), np.tile((new / sides)[::-1], 2))
 
     def detect(self, picture: Picture, offsets: Sequence[Offset]) -> Iterator[Instances]:
-        """Boxes, scores and classes at each offset, moved back into the file's own pixels."""
+        """At each offset: boxes in the file's own pixels, scores, classes and any "strides"."""
         canvases = (picture.moved(x) for x in offsets)
         for offset, found in zip(offsets, self._run(canvases, picture), strict=True):
             boxes = (found.pred_boxes.tensor.cpu().double() - torch.tensor(offset * 2)).numpy()
             boxes = boxes.clip(0, picture.pixels.shape[1::-1] * 2) / picture.scale
-            labels = {"scores": found.scores.cpu(), "pred_classes": found.pred_classes.cpu()}
+            labels = {x: found.get(x).cpu() for x in _KEPT if found.has(x)}
             yield Instances(found.image_size, pred_boxes=Boxes(torch.from_numpy(boxes)), **labels)
 
     def _run(self, canvases: Iterator[np.ndarray], picture: Picture) -> Iterator[Instances]:
@@ -110,8 +111,9 @@ class NetworkProbe(Probe):
         count = max(_PIXELS_A_BATCH // (picture.canvas[0] * picture.canvas[1]), 1)
         while batch := list(islice(canvases, count)):
             images = (torch.from_numpy(self._in_order(x)).permute(2, 0, 1) for x in batch)
+            wishes = {"lazy_masks": True, "with_strides": True}
             with self.predictor.runtime.autocast():
-                outputs = self.predictor.model([{"image": x, "lazy_masks": True} for x in images])
+                outputs = self.predictor.model([{"image": x, **wishes} for x in images])
             yield from (x["instances"] for x in outputs)
 
     def _in_order(self, pixels: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from priorseg.analysis.delta_ap import extremes
 from priorseg.analysis.dips import Curve
 from priorseg.analysis.probes import NetworkProbe, Probe
 from priorseg.analysis.shift_page import finding, write_shift_page
-from priorseg.config.levels import levels_of
+from priorseg.config.levels import gada_of, levels_of
 from priorseg.console import progress
 from priorseg.data import Dataset, open_dataset
 from priorseg.data.dataset import Record
@@ -28,8 +29,9 @@ from priorseg.evaluation import COCOMetric
 from priorseg.files import StrPath
 from priorseg.inference import Predictor, TorchPredictor
 from priorseg.limits import cap_for
-from priorseg.priors import GADA
+from priorseg.priors.gada import GADA, onto_boundary
 
+SWEEPS = 8
 _REACH, _USUAL_STRIDE = 64, 32
 _LEAST_SCORE = 0.1  # that an object must reach at some shift, to have a curve
 _NEIGHBOURS = [(0, 0), (1, 0), (0, 1), (1, 1)]
@@ -43,7 +45,7 @@ def audit_shifts(
     images: str | None = None,
     classes: Sequence[str] | None = None,
     size: Sequence[int] | None = None,
-    sweeps: int = 8,
+    sweeps: int = SWEEPS,
     sample: int = 100,
     seed: int = 0,
     name: str = "the detector",
@@ -78,7 +80,7 @@ def audit_shifts(
         probe = Probe(detector, classes or dataset.classes, size)
     if not any(dataset.objects()):
         raise UserError(f"{dataset.name} has no object to move.")
-    audit = _Audit(probe, dataset, levels_of(ours.card.architecture) if ours else None, seed)
+    audit = _Audit(probe, dataset, ours.card.architecture if ours else None, seed)
     with ours.allowing(cap_for(dataset.most_objects())) if ours else nullcontext():
         facts = {"model": name, "data": dataset.name} | audit.sweep(sweeps) | audit.score(sample)
     if out is not None:
@@ -87,8 +89,13 @@ def audit_shifts(
 
 
 class _Audit:
-    def __init__(self, probe: Probe, dataset: Dataset, levels: GADA | None, seed: int) -> None:
-        self.probe, self.dataset, self.levels, self.seed = probe, dataset, levels, seed
+    def __init__(
+        self, probe: Probe, dataset: Dataset, architecture: dict[str, Any] | None, seed: int
+    ) -> None:
+        self.probe, self.dataset, self.seed = probe, dataset, seed
+        self.levels, self.gada = (
+            x(architecture) if architecture else None for x in (levels_of, gada_of)
+        )
         self.order = random.Random(seed).sample(range(len(dataset.records)), len(dataset.records))
         self.curves: list[Curve] = []
         self.found_stride = _USUAL_STRIDE
@@ -96,15 +103,15 @@ class _Audit:
         self.widest = 2 ** (probe.size[0] // 4).bit_length() // 2 if probe.size else 2 * _REACH
         COCOMetric(dataset, classes={"names": probe.classes})  # It refuses unrelated classes.
 
-    def stride_of(self, box: np.ndarray) -> int:
-        return min(self.levels.stride_of(box) if self.levels else self.found_stride, self.widest)
+    def stride_of(self, box: np.ndarray, rule: GADA | None) -> int:
+        return min(rule.stride_of(box) if rule else self.found_stride, self.widest)
 
     def picture_of(self, image: int) -> Any:
         """With room for a shift of a whole cell of its largest object."""
         record = self.dataset.records[image]
         rgb = read_annotated(record)
         scale = self.probe.place(rgb, 0).scale
-        strides = [self.stride_of(box * scale) for _, box in _objects(record)]
+        strides = [self.stride_of(box * scale, self.levels) for _, box in _objects(record)]
         return self.probe.place(rgb, max([min(_REACH, self.widest), *strides]))
 
     def sweep(self, count: int) -> dict[str, Any]:
@@ -114,7 +121,7 @@ class _Audit:
         grid = dips.find_period(self.curves, min(_REACH, self.widest))
         if grid and grid["period"] >= 4:
             self.found_stride = grid["period"]
-        strides = [self.stride_of(x.box) for x in self.curves]
+        strides = [x.stride or self.stride_of(x.box, self.levels) for x in self.curves]
         pairs = list(zip(self.curves, strides, strict=True))
         levels = {x: [curve for curve, own in pairs if own == x] for x in sorted(set(strides))}
         return {
@@ -161,8 +168,7 @@ class _Audit:
             return 0, 0
         draw = random.Random(zlib.crc32(ascii((self.seed, record["image_id"])).encode()))
         box = draw.choice(objects)[1] * scale
-        x, y = -np.round((box[:2] + box[2:]) / 2).astype(int) % self.stride_of(box)
-        return int(x), int(y)
+        return onto_boundary(box, self.stride_of(box, self.gada))
 
     def _curves(self, image: int, axis: int) -> list[Curve]:
         """An object's score is that of its class's best detection with an IoU of 0.5 or more."""
@@ -173,14 +179,20 @@ class _Audit:
         reach = min(np.subtract(picture.canvas, picture.pixels.shape[:2]))
         offsets = [(0, x) if axis else (x, 0) for x in range(reach)]
         scores = []
+        strides: list[list[int]] = [[] for _ in places]
         for found in self.probe.detect(picture, offsets):
             overlaps = pairwise_iou(Boxes(torch.tensor(np.array(boxes))), found.pred_boxes) >= 0.5
             own = found.scores * (overlaps & is_class[:, found.pred_classes])
             scores.append(own.numpy().max(1, initial=0))
+            for index in np.flatnonzero(scores[-1]) if found.has("strides") else ():
+                strides[index].append(int(found.strides[own[index].argmax()]))
         scaled = np.array(boxes) * picture.scale
+        # A dip needs a whole cell of shifts.
+        usual = [mode([x for x in own if x <= reach] or [None]) for own in strides]
+        rows = zip(places, scaled, np.array(scores, float).T, usual, strict=True)
         return [
-            Curve(image, place, axis, box[axis::2].mean(), box, own)
-            for place, box, own in zip(places, scaled, np.array(scores, float).T, strict=True)
+            Curve(image, place, axis, box[axis::2].mean(), box, own, stride)
+            for place, box, own, stride in rows
             if own.max() >= _LEAST_SCORE
         ]
 

@@ -19,20 +19,21 @@ def finding(facts: dict[str, Any]) -> str:
     if not facts["objects"]:
         return "The detector found none of the objects that were moved."
     dip, error, grid = facts["dip"], facts["standard_error"], facts["grid"]
-    found = "No period stands out in the scores."
+    period = ""
     if grid:
-        found = (
+        period = (
             f"Scores repeat every {grid['period']} px. They are lowest with an object's centre "
             f"{grid['place']} px into the period, by {grid['depth']:.3f}."
         )
     if not facts["knows_levels"]:
-        return found
-    if error is None or not abs(dip) > 2 * error:
-        return f"No dip on the cells' boundaries is detectable, in {facts['objects']} objects."
-    return (
-        f"On a cell's boundary, an object scores {abs(dip):.3f} {'less' if dip > 0 else 'more'} "
-        f"than in its middle (standard error {error:.3f}, {facts['objects']} objects)."
-    )
+        return period or "No period stands out in the scores."
+    boundary = f"No dip on the cells' boundaries is detectable, in {facts['objects']} objects."
+    if error is not None and abs(dip) > 2 * error:
+        boundary = (
+            f"On a cell's boundary, an object scores {abs(dip):.3f} {'less' if dip > 0 else 'more'}"
+            f" than in its middle (standard error {error:.3f}, {facts['objects']} objects)."
+        )
+    return f"{boundary} {period}".strip()
 
 
 def write_shift_page(

@@ -70,7 +70,7 @@ def run_study(study: Study, out: Path, device: str | None = None) -> dict[str, A
         results: dict[str, list[Result]] = {name: [] for name in variants}
         for number, ((name, seed), cfg) in enumerate(runs.items(), start=1):
             logger.info("Run %d of %d: %s, seed %d.", number, len(runs), name, seed)
-            results[name].append(result := _result(cfg, study.audit, device))
+            results[name].append(result := _result(cfg, study, device))
             if (name, seed) in reusing:
                 parts = [x["training_seconds"] for x in (result, results[BASELINE][-1])]
                 result["training_seconds"] = None if None in parts else sum(parts)
@@ -104,7 +104,7 @@ def _folder(out: Path, variant: str, seed: int) -> Path:
 
 
 def _reuse(cfg: DictConfig, baseline: DictConfig) -> bool:
-    """Makes the baseline a SODet's step 1, if that is the same model at the same size."""
+    """Makes the baseline a SODet's step 1, if it is the same network, priors aside, and size."""
     suits = "second" not in baseline.model and baseline.dataloader.train.mapper.masks is not None
     if "second" not in cfg.model or cfg.model.first.path is not None or not suits:
         return False
@@ -137,12 +137,12 @@ def _require_unchanged(cfg: DictConfig) -> None:
     write_json(file, settings)
 
 
-def _result(cfg: DictConfig, audits: bool, device: str | None) -> Result:
+def _result(cfg: DictConfig, study: Study, device: str | None) -> Result:
     """Of the final model, since the best one is chosen on the very images that score it."""
     folder = Path(cfg.train.output_dir)
     if (folder / _RESULT).exists():
         result = json.loads(read_text(folder / _RESULT))
-        if "dip" in result or not audits:
+        if not study.audit or result.get("audit_sweeps") == study.audit_sweeps:
             return result
     cfg.train.device = device or cfg.train.device
     with reading_once():
@@ -156,8 +156,9 @@ def _result(cfg: DictConfig, audits: bool, device: str | None) -> Result:
     kinds = {"mask_AP": "segm", "box_AP": "bbox", "boundary_AP": "boundary"}
     result = {key: facts["scores"][x]["AP"] for key, x in kinds.items() if x in facts["scores"]}
     result["background_error"] = facts["errors"]["background"]["AP50_lost"]
-    if audits:
-        audit = audit_shifts(model, dataset, folder, name=str(folder))
+    if study.audit:
+        result["audit_sweeps"] = study.audit_sweeps
+        audit = audit_shifts(model, dataset, folder, sweeps=study.audit_sweeps, name=str(folder))
         result |= {key: audit[key] for key in ("shifted_AP", "delta_AP", "dip")}
     seconds = []
     for rgb in (read_rgb(x["file_name"]) for x in dataset.records[:_TIMED_IMAGES]):

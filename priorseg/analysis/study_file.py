@@ -13,6 +13,7 @@ import yaml
 from msgspec import Meta, Struct, field
 from omegaconf import DictConfig
 
+from priorseg.analysis.shift import SWEEPS
 from priorseg.config import get_config, shipped_configs
 from priorseg.config.flags import Flags
 from priorseg.errors import UserError
@@ -53,6 +54,7 @@ class Study(Variant, kw_only=True):
     sweep: dict[str, Annotated[list[Any], Meta(min_length=1)]] = field(default_factory=dict)
     sweep_with: list[str] | str = field(default_factory=list)
     audit: bool = True
+    audit_sweeps: Annotated[int, Meta(ge=1)] = SWEEPS
 
     def all_variants(self) -> dict[str, Variant]:
         """The baseline first, and each with the study's own flags filled in."""
@@ -113,7 +115,8 @@ def read_study(file: Path, data: str | None = None) -> Study:
             if path and not is_shipped and (file.parent / path).exists():
                 setattr(part, key, str((file.parent / path).resolve()))
     study.data = data or study.data
-    runs = len(study.seeds) * (1 + len(study.variants) + math.prod(map(len, study.sweep.values())))
+    swept = math.prod(map(len, study.sweep.values())) if study.sweep else 0
+    runs = len(study.seeds) * (1 + len(study.variants) + swept)
     problems = {
         "names no `config`": study.config is None,
         "names no `data`. Add it, or give --data": study.data is None,

@@ -20,11 +20,16 @@ from priorseg.priors import GADA
 _MOST_IMAGES = 200
 
 
+def gada_of(model: Mapping[str, Any]) -> GADA:
+    """What `--with gada` gives a config's `model`, or a card's architecture."""
+    return instantiate(shipped_prior("gada", model_family(model.get("second", model))))
+
+
 def levels_of(model: Mapping[str, Any]) -> GADA:
-    """`model` is a config's, or a card's architecture. The result has `strides` and `stride_of`."""
-    family = model_family(model.get("second", model))
-    # YOLOX assigns by cost, and FCOS's limits on its three levels are the nearest description.
-    return instantiate(shipped_prior("gada", "fast" if family == "yolox" else family))
+    """The result has `strides`, and `stride_of` to say which of them suits a box."""
+    gada = gada_of(model)
+    # Where any level may take an object, FCOS's limits are the nearest description.
+    return gada if gada.size_limits else GADA(strides=(8, 16, 32), size_limits=(64, 128))
 
 
 def foreground_share(dataset: Dataset, levels: GADA, scale: Callable[[int, int], float]) -> float:

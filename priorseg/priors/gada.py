@@ -17,6 +17,12 @@ from priorseg.errors import UserError
 BORDER_GRAY = 114
 
 
+def onto_boundary(box: np.ndarray, stride: int, jitter: np.ndarray | int = 0) -> tuple[int, int]:
+    """How far right and down an XYXY box must move."""
+    x, y = (jitter - np.round((box[:2] + box[2:]) / 2).astype(int)) % stride
+    return int(x), int(y)
+
+
 class GADA(Augmentation):
     """Must come last: a later flip, crop or resize would undo the alignment.
 
@@ -49,9 +55,8 @@ class GADA(Augmentation):
         if len(boxes) == 0 or np.random.random() >= self.prob:
             return NoOpTransform()
         box = boxes[np.random.randint(len(boxes))]
-        center = np.round((box[:2] + box[2:]) / 2).astype(int)
         jitter = np.random.randint(-self.jitter, self.jitter + 1, size=2)
-        return Shift(*((jitter - center) % self.stride_of(box)).tolist())
+        return Shift(*onto_boundary(box, self.stride_of(box), jitter))
 
     def stride_of(self, box: np.ndarray) -> int:
         """The first level that takes the box from a point half a cell off its centre."""

@@ -2,6 +2,7 @@ config: condinst_fast
 size: 256
 epochs: 10
 seeds: [0, 1, 2]
+audit_sweeps: 16
 variants:
   random_shift: {with: random_shift}
   gada: {with: gada}

@@ -61,9 +61,12 @@ class DetectionSelector(nn.Module):
             wanted = scores >= min_score
             points, classes, scores = points[wanted], classes[wanted], scores[wanted]
 
-        boxes = dense.points.take(points).boxes(dense.distances[image, points])
+        taken = dense.points.take(points)
+        boxes = taken.boxes(dense.distances[image, points])
         # torchvision parts the classes by offsets, which keeps them apart only above 0.
         lowest = F.pad(boxes.flatten(), (0, 1)).min()
         kept = box_ops.batched_nms(boxes - lowest, scores, classes, self.nms_threshold)
         kept = kept[: self.max_detections]
-        return Detections(boxes[kept], scores[kept], classes[kept], points[kept])
+        return Detections(
+            boxes[kept], scores[kept], classes[kept], points[kept], taken.strides[kept]
+        )

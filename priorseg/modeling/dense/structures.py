@@ -105,5 +105,6 @@ class Detections(NamedTuple):
     scores: Tensor  # (N,)
     classes: Tensor  # (N,)
     points: Tensor  # (N,) index into P
+    strides: Tensor  # (N,) of those points' levels
     masks: Tensor | None = None  # (N, h, w) probabilities over the padded input, or over `windows`
     windows: Tensor | None = None  # (N, 4) XYXY

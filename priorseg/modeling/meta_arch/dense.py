@@ -150,6 +150,7 @@ class DenseDetector(nn.Module):
     def _instances(self, found: Detections, inputs: dict[str, Any]) -> Instances:
         fields = {"scores": found.scores, "pred_classes": found.classes}
         extras = {"pred_masks": found.masks, "windows": found.windows}
+        extras["strides"] = found.strides if inputs.get("with_strides") else None
         fields |= {name: x for name, x in extras.items() if x is not None}
         return in_picture(inputs, found.boxes, **fields)
 
