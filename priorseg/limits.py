@@ -8,6 +8,7 @@ MAX_OBJECTS = 10_000  # in one image
 # pycocotools walks every pixel of an outline, so a far-off point would exhaust its memory.
 MAX_COORDINATE = 1_000_000
 USUAL_CAP = 100  # COCO's count of detections an image
+USUAL_THRESHOLD = 0.4  # the lowest score shown, where validation has chosen none
 
 
 def cap_for(most_objects: int) -> int:

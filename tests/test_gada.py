@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from detectron2.config import instantiate
 from detectron2.data import transforms as T
 from detectron2.structures import BitMasks
+from helpers import small_config
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -85,6 +87,13 @@ def test_probability_jitter_and_that_nothing_is_cut():
     assert len(shifts) == pytest.approx(900, abs=80)
     assert shifts.min() >= 0 and shifts.max() < 32
     assert set(((shifts + 250 + 16) % 32 - 16).ravel()) == set(range(-8, 9))
+
+
+def test_on_condinst_fast_the_centre_ends_by_a_boundary_of_every_level():
+    cfg = small_config("condinst_fast", ["gada"], ["dataloader.train.mapper.shift.prob=1"])
+    gada, image = instantiate(cfg.dataloader.train.mapper.shift), np.zeros((99, 99, 3), np.uint8)
+    moves = [gada.get_transform(image, np.array([[10.0, 10, 30, 30]])) for _ in range(100)]
+    assert {(20 + x.dx) % 32 for x in moves} == {31, 0, 1}
 
 
 def test_crowds_and_empty_images_are_not_moved():

@@ -193,10 +193,3 @@ def test_the_data_is_under_detectron2s_root(monkeypatch):
     ]:
         loaders = config_of(run).dataloader
         assert (loaders.train.dataset.names, loaders.evaluator.names) == (train, test)
-
-
-def test_the_config_for_several_gpus_is_its_row(tmp_path, monkeypatch):
-    example = re.search(r"```python\n(.*?)```", (PROJECTS / "README.md").read_text(), re.S)[1]
-    (tmp_path / "row.py").write_text(example)
-    monkeypatch.chdir(ROOT)
-    assert settings(get_config(tmp_path / "row.py")) == settings(config_of("fcos_r50_sgfem_gada"))

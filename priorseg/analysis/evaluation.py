@@ -18,9 +18,10 @@ from priorseg.evaluation.coco import Entry, Matching
 from priorseg.evaluation.results import read_results
 from priorseg.inference import Predictor
 from priorseg.inference.drawing import draw
+from priorseg.limits import USUAL_THRESHOLD
 from priorseg.ops.lazy_masks import LazyMasks
 
-_WORST, _GALLERY_SIDE, _USUAL_THRESHOLD = 8, 480, 0.4
+_WORST, _GALLERY_SIDE = 8, 480
 
 
 class MaskProbabilities:
@@ -66,7 +67,7 @@ def evaluate(
 
 def _report(metric: COCOMetric, model: str, out: Path, masks: MaskProbabilities | None) -> Scores:
     (facts, matching), dataset = analyze(metric), metric.dataset
-    threshold = metric.threshold or _USUAL_THRESHOLD
+    threshold = metric.threshold or USUAL_THRESHOLD
     worst, gallery = _worst_images(metric, matching, threshold)
     facts = {"model": model, "data": dataset.name, "images": len(dataset.records), **facts}
     facts |= {"threshold": threshold, "worst": worst}

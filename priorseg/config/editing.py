@@ -20,6 +20,7 @@ from priorseg.modeling.backbones.imagenet import FEATURES, timm_normalization
 from priorseg.modeling.caps import candidates_for
 from priorseg.plain import literal, to_plain
 
+LONGEST_ASPECT = 5 / 3  # `--size` is the short side of pictures up to this shape
 _SHIFTS = ("gada", "random_shift", "random_crop")
 PRIORS = (*_SHIFTS, "sgfem", "glrdn", "sodet")
 
@@ -171,7 +172,7 @@ def set_size(cfg: DictConfig, size: int) -> None:
         resize.short_edge_length = (
             round(short * factor) if isinstance(short, int) else [round(x * factor) for x in short]
         )
-        resize.max_size = size if square else round(size * 5 / 3)
+        resize.max_size = size if square else round(size * LONGEST_ASPECT)
 
 
 def set_backbone(cfg: DictConfig, name: str) -> None:

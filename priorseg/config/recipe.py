@@ -8,7 +8,7 @@ import numpy as np
 from detectron2.config import instantiate
 from omegaconf import DictConfig
 
-from priorseg.config.editing import is_unfitted, set_size
+from priorseg.config.editing import LONGEST_ASPECT, is_unfitted, set_size
 from priorseg.data import Dataset
 from priorseg.data.windows import scale_to
 from priorseg.errors import UserError
@@ -31,7 +31,7 @@ class _Sizes(NamedTuple):
             (x["height"], x["width"], y["category_id"], *y["bbox"]) for x, y in dataset.objects()
         ]
         table = np.array(rows, float)
-        scales, classes = scale_to(table[:, :2].T, 1, 5 / 3), table[:, 2].astype(int)
+        scales, classes = scale_to(table[:, :2].T, 1, LONGEST_ASPECT), table[:, 2].astype(int)
         sides = (table[:, 5:] - table[:, 3:5]).clip(1) * scales[:, None]
         logs = np.log(sides).mean(1)
         means = np.bincount(classes, logs) / np.bincount(classes).clip(1)

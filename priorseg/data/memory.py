@@ -11,7 +11,7 @@ Size = tuple[int, ...]
 
 
 class ImageMemory:
-    """Shrinks each image to the largest that training shows it, whether it is then kept or not.
+    """Shrinks each image to its size at the highest zoom, whether it is then kept or not.
 
     Args:
         short, most, zoom: that is `zoom` times the test-time size, as in `RandomWindow`.

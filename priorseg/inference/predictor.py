@@ -23,7 +23,7 @@ from priorseg.data.sources import reading_once
 from priorseg.errors import UserError
 from priorseg.evaluation import COCOMetric, Scores
 from priorseg.files import StrPath
-from priorseg.limits import MAX_PIXELS, cap_for
+from priorseg.limits import MAX_PIXELS, USUAL_THRESHOLD, cap_for
 from priorseg.modeling.caps import detection_cap, raised_cap
 from priorseg.modeling.layers import fold_norms
 from priorseg.ops.lazy_masks import LazyMasks
@@ -32,7 +32,6 @@ from priorseg.runtime import Runtime
 
 logger = logging.getLogger(__name__)
 Picture = StrPath | np.ndarray
-_USUAL_THRESHOLD = 0.4
 
 
 class Predictor(ABC):
@@ -45,7 +44,7 @@ class Predictor(ABC):
 
     def __init__(self, card: ModelCard, cap: int) -> None:
         self.card, self.classes, self.category_ids = card, card.classes, card.category_ids
-        self.threshold, self.cap = card.threshold or _USUAL_THRESHOLD, cap
+        self.threshold, self.cap = card.threshold or USUAL_THRESHOLD, cap
 
     @overload
     def __call__(self, pictures: Picture) -> Instances: ...

@@ -25,6 +25,7 @@ from priorseg.inference import Predictor, TorchPredictor
 from priorseg.inference.exported import ExportedPredictor, notes_for
 from priorseg.modeling.caps import without_threshold
 from priorseg.modeling.layers import is_depthwise
+from priorseg.priors.gada import BORDER_GRAY
 
 logger = logging.getLogger(__name__)
 _CALIBRATION_IMAGES = 100
@@ -153,7 +154,7 @@ def _check_pictures(model: Predictor, images: Sequence[Path]) -> list[np.ndarray
         while not _rounds_alike(height, width, short, most):
             width += 1
         pictures.append(cv2.resize(rgb, (width, height), interpolation=cv2.INTER_AREA))
-    return [*pictures, np.full((short, short, 3), 114, np.uint8)]
+    return [*pictures, np.full((short, short, 3), BORDER_GRAY, np.uint8)]
 
 
 def _rounds_alike(height: int, width: int, short: int, most: int) -> bool:

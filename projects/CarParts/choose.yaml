@@ -10,4 +10,4 @@ variants:
   glrdn_25: {with: glrdn, set: {model.glrdn.weight: 25}}
   sodet_10: {with: sodet, set: {model.min_score: 0.1}}
   sodet_30: {with: sodet, set: {model.min_score: 0.3}}
-  sodet_50: {with: sodet, set: {model.min_score: 0.5}}
+  sodet_10_live: {with: sodet, set: {model.min_score: 0.1, train.cache_maps: false}}
