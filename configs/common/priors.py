@@ -56,11 +56,12 @@ glrdn_rcnn = L(GLRDN)(kind="l2", weight=1.0, start_fraction=2 / 36, max_iter="${
 glrdn_fast = glrdn_rcnn
 
 # model, with the host as its `second`
-sodet = L(SODet)(
+_sodet = dict(
     first=L(load_model)(path=None),  # None: priorseg's trainer trains step 1 first
     second=None,
     fusion="b",
     binary=False,
-    min_score=0.4,
     swap_channels=False,
 )
+sodet = L(SODet)(min_score=0.4, **_sodet)
+sodet_fast = L(SODet)(min_score=0.1, **_sodet)
