@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from priorseg import model_zoo
     from priorseg.inference import load
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["load", "model_zoo"]
 
 MISSING_DETECTRON2 = (

@@ -308,6 +308,17 @@ def test_a_study_resumes_and_reuses_its_baseline(scenes, tmp_path, monkeypatch):
     run_cli(*command, status=2)
 
 
+def test_a_study_audits_again_for_more_sweeps(scenes, tmp_path):
+    text = "config: condinst_tiny\nseeds: [0]\nset: {train.max_iter: 1}\nvariants: {twin: {}}"
+    for sweeps in (1, 2):
+        (tmp_path / "s.yaml").write_text(f"{text}\naudit_sweeps: {sweeps}")
+        run_cli("study", tmp_path / "s.yaml", "--data", scenes, "--out", tmp_path)
+        audit = json.loads((tmp_path / "runs/twin/seed0/shift.json").read_text())
+        assert audit["swept_images"] == sweeps
+    measures = json.loads((tmp_path / "study.json").read_text())["variants"]["twin"]["measures"]
+    assert measures["unshifted_AP"]["values"] == [audit["AP"]]
+
+
 def test_only_the_same_network_is_a_step_one(scenes, tmp_path):
     variants = """
       a: {with: [sodet, sgfem]}

@@ -47,6 +47,7 @@ MEASURES = {
     "box_AP": Measure("Box AP"),
     "boundary_AP": Measure("Boundary AP"),
     "background_error": Measure("AP50 lost to background errors", False, 2),
+    "unshifted_AP": Measure("Box AP on the audit's canvas, before any shift"),
     "shifted_AP": Measure("Box AP on the shifted set"),
     "delta_AP": Measure("Delta-AP", False),
     "dip": Measure("Score dip on cell boundaries", False, 3),
@@ -157,8 +158,8 @@ def _result(cfg: DictConfig, study: Study, device: str | None) -> Result:
     result = {key: facts["scores"][x]["AP"] for key, x in kinds.items() if x in facts["scores"]}
     result["background_error"] = facts["errors"]["background"]["AP50_lost"]
     if study.audit:
-        result["audit_sweeps"] = study.audit_sweeps
         audit = audit_shifts(model, dataset, folder, sweeps=study.audit_sweeps, name=str(folder))
+        result |= {"audit_sweeps": study.audit_sweeps, "unshifted_AP": audit["AP"]}
         result |= {key: audit[key] for key in ("shifted_AP", "delta_AP", "dip")}
     seconds = []
     for rgb in (read_rgb(x["file_name"]) for x in dataset.records[:_TIMED_IMAGES]):

@@ -23,7 +23,7 @@ from priorseg.plain import to_plain
 logger = logging.getLogger(__name__)
 BATCH, SEED = "dataloader.train.total_batch_size", "train.seed"
 # A resumed run is the same run only if these are.
-_SETTINGS = (BATCH, SEED, "train.max_iter", "train.accumulation", "optimizer.lr")
+_SETTINGS = ("model.min_score", BATCH, SEED, "train.max_iter", "train.accumulation", "optimizer.lr")
 # These are what --size and --with change, and no weight would show that they were left out.
 _PIPELINE = (
     "dataloader.train.mapper.shift",
