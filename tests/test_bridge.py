@@ -41,10 +41,13 @@ def test_the_manuals_example_in_either_order_of_imports(run, scenes, tmp_path, f
         "photo.jpg", str(scenes / "val/0001.png")
     )
     (tmp_path / "example.py").write_text(
-        f"import {first}\n{example}\nprint(float(instances.scores[0]))"
+        f"import sys\nsys.stderr = sys.stdout\nimport {first}\n{example}\n"
+        "print(float(instances.scores[0]))"
     )
     best = priorseg.load(run, "cpu", "float32")(scenes / "val/0001.png").scores[0].item()
-    assert float(python("example.py", cwd=tmp_path)) == pytest.approx(best, abs=1e-4)
+    *said, score = python("example.py", cwd=tmp_path).split()
+    assert float(score) == pytest.approx(best, abs=1e-4)
+    assert "Traceback" not in said
 
 
 @needs_checkout

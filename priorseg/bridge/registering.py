@@ -8,16 +8,16 @@ from types import ModuleType
 from typing import Any
 
 ARCHITECTURE = "PriorsegModel"
-_REGISTRY, _EXPORT = "detectron2.modeling.meta_arch.build", "detectron2.export"
+_EXPORT = "detectron2.export"
 
 
 def register() -> None:
-    if _REGISTRY in sys.modules:
-        _add_to(sys.modules[_REGISTRY])
+    for name in _ADDITIONS.keys() & sys.modules.keys():
+        _ADDITIONS[name](sys.modules[name])
     sys.meta_path.insert(0, _Finder())
 
 
-def _add_to(module: ModuleType) -> None:
+def _add_architecture(module: ModuleType) -> None:
     # A function, since a wrapping module would change the weights' names.
     def build(cfg: Any) -> Any:
         return import_module("priorseg.bridge.yacs").build_model(cfg)
@@ -27,11 +27,22 @@ def _add_to(module: ModuleType) -> None:
         module.META_ARCH_REGISTRY.register(build)
 
 
+def _silence_telemetry(module: ModuleType) -> None:
+    """iopath's does nothing here but print a traceback."""
+    module.PathManager.set_logging(False)
+
+
+_ADDITIONS = {
+    "detectron2.modeling.meta_arch.build": _add_architecture,
+    "detectron2.utils.file_io": _silence_telemetry,
+}
+
+
 class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: Any = None
     ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in (_REGISTRY, _EXPORT) else None
+        spec = PathFinder.find_spec(name, path) if name in (*_ADDITIONS, _EXPORT) else None
         if spec is not None and spec.origin is not None:
             spec.loader = _Loader(name, spec.origin)
         return spec
@@ -39,9 +50,9 @@ class _Finder:
 
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
-        if self.name == _REGISTRY:
+        if self.name in _ADDITIONS:
             super().exec_module(module)
-            _add_to(module)
+            _ADDITIONS[self.name](module)
         elif "from .api import *" in (self.get_source(self.name) or "").splitlines():
             _export_without_caffe2(module)
         else:

@@ -22,9 +22,6 @@ _NUMPY_NUMBERS: list[Any] = [
     *(type(np.dtype(x)) for x in ("float32", "float64", "int64")),
 ]
 
-# iopath's telemetry does nothing here but print a traceback.
-PathManager.set_logging(False)
-
 
 def local_file(path: StrPath) -> Path:
     """Fetches a `timm://`, `detectron2://` or web path; a run folder means its best model."""
