@@ -37,6 +37,7 @@ setup(
         "hotcoco>=1.3",
         "huggingface_hub",
         "hydra-core>=1.1",
+        "iopath>=0.1.9",
         "jinja2",
         "matplotlib>=3.6",
         "msgspec",
