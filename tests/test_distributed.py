@@ -104,6 +104,7 @@ def free_port():
         return server.getsockname()[1]
 
 
+@pytest.mark.slow
 def test_every_launcher_runs_the_same_run(scenes, tmp_path):
     """Detectron2's flags begin it, two "machines" go on with it, and torchrun ends it."""
     run, tool = (

@@ -66,17 +66,19 @@ def assert_same(found, boxes, scores, classes, masks=None):
         assert all((x & y).sum() >= 0.99 * (x | y).sum() for x, y in zip(ours, theirs, strict=True))
 
 
+# The formats that every run of the suite tries. For the other families it is ONNX.
 QUICK = {
-    ("condinst", "torchscript"),
-    ("cascade_mask_rcnn_r50", "torchscript"),
-    ("gcnet_r50", "openvino"),
+    "condinst": ["onnx", "torchscript"],
+    "faster_rcnn_r50": [],
+    "cascade_mask_rcnn_r50": ["torchscript"],
+    "gcnet_r50": ["openvino"],
 }
 
 
 @pytest.mark.parametrize(
     ("name", "kind"),
     [
-        pytest.param(*x, marks=() if x[1] == "onnx" or x in QUICK else pytest.mark.slow)
+        pytest.param(*x, marks=() if x[1] in QUICK.get(x[0], ["onnx"]) else pytest.mark.slow)
         for x in itertools.product(FAMILIES, SUFFIXES)
     ],
 )
