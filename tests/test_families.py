@@ -84,7 +84,9 @@ def test_a_prior_that_does_not_suit_is_refused(name, prior, reason):
 )
 def test_it_overfits_a_few_images(name, prior, tmp_path):
     write_scenes(tmp_path, train=4, val=0, size=128)
-    priors, schedule = [prior] * (prior != "none"), ["train.max_iter=250", "train.eval_period=250"]
+    steps = 500 if name == "yolox_s" else 250  # With fewer, its AP hangs on the seed.
+    priors = [prior] * (prior != "none")
+    schedule = [f"train.max_iter={steps}", f"train.eval_period={steps}"]
     if name in DENSE:
         cfg = tiny_config(priors, schedule, masks=name == "condinst")
         cfg.dataloader.train.total_batch_size = 4
